@@ -1,0 +1,100 @@
+"""Build shards of triplets and subgraphs from the data sets in a folder.
+
+Flags that are not listed here go to Beam. Example:
+
+    python -m pipeline.build --input data --output out/shards
+"""
+
+from dataclasses import dataclass, field
+
+import tyro
+from fsspec import url_to_fs
+
+from pipeline.settings import Settings
+from pipeline.sources import SOURCES, Source
+from schemas import storage
+from schemas.console import say
+from schemas.errors import reported, require
+
+
+@dataclass(frozen=True)
+class Command:
+    input: str
+    """Holds any of visualsem/, visual_genome/, conceptnet/, cc3m/ and coco/, as downloaded."""
+    output: str
+    """Where the shards go. An unfinished build there is continued."""
+    sources: tuple[Source, ...] = ()
+    """The sources to build. By default, all that --input holds."""
+    overwrite: bool = False
+    """Replace a finished build at --output."""
+    max_rejected: float = 0.1
+    """Fail if more than this share of a source's selected rows is rejected as faulty."""
+    threads: int | None = None
+    """Threads that work on one shard's pictures. By default, one a core."""
+    settings: tyro.conf.OmitArgPrefixes[Settings] = field(default_factory=Settings)
+
+    def __post_init__(self) -> None:
+        require(0 <= self.max_rejected <= 1, "--max-rejected is a share, between 0 and 1.")
+        require(self.threads is None or self.threads > 0, "--threads must be at least 1.")
+
+
+def main(argv: list[str] | None = None) -> None:
+    with reported():
+        command, beam_flags = tyro.cli(
+            Command, args=argv, description=__doc__, return_unknown_args=True
+        )
+        build(command, beam_flags)
+
+
+def build(command: Command, beam_flags: list[str]) -> None:
+    # Imported here so that --help does not wait for Beam.
+    from pipeline.job import Job
+    from pipeline.launch import beam_options, launch
+    from pipeline.shards.stats import print_accounts
+    from pipeline.workspace import Workspace
+    from schemas.manifest import MANIFEST, read_manifest
+
+    options = beam_options(beam_flags)
+    input_url, output_url = _absolute(command.input), _absolute(command.output)
+    require(
+        output_url != input_url
+        and not any(f"{output_url}/".startswith(f"{input_url}/{name}/") for name in SOURCES),
+        f"--output {command.output} is among the input. Choose a folder of its own.",
+    )
+    sources = _find_sources(command)
+    require(
+        command.overwrite or not storage.exists(storage.join(output_url, MANIFEST)),
+        f"{command.output} holds a finished build. Pass --overwrite to replace it, "
+        "or choose another --output.",
+    )
+    say(f"Building {', '.join(sources)}.")
+    workspace = Workspace(output_url)
+    job = Job(
+        input_url, workspace, sources, command.settings, command.max_rejected, command.threads
+    )
+    launch(job, options)
+    print_accounts(read_manifest(output_url))
+
+
+def _absolute(url: str) -> str:
+    fs, path = url_to_fs(url)
+    return fs.unstrip_protocol(path).removeprefix("file://").rstrip("/")
+
+
+def _find_sources(command: Command) -> tuple[str, ...]:
+    require(storage.exists(command.input), f"--input {command.input} does not exist.")
+    present = storage.list_names(command.input)
+    wanted = [name for name in SOURCES if name in (command.sources or SOURCES)]
+    absent = ", ".join(f"{name}/" for name in wanted if name not in present)
+    found = tuple(name for name in wanted if name in present)
+    require(
+        found and not (command.sources and absent),
+        f"--input {command.input} holds no {absent}. Each data set goes in a folder of that name.",
+    )
+    if absent:
+        say(f"Not found in {command.input}: {absent}")
+    return found
+
+
+if __name__ == "__main__":
+    main()

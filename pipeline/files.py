@@ -1,0 +1,168 @@
+"""An input file, loose or inside an archive, and the ways to read it."""
+
+import codecs
+import struct
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import IO, Any, Self, TypeVar
+
+import msgspec
+import pyarrow as pa
+from fsspec import url_to_fs
+from isal import igzip, isal_zlib
+
+from schemas import storage
+from schemas.errors import UserError, require
+
+T = TypeVar("T")
+
+_READ_ERRORS = (
+    OSError,
+    EOFError,
+    struct.error,
+    zlib.error,
+    isal_zlib.error,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    pa.ArrowInvalid,
+)
+
+
+class ZipEntry(msgspec.Struct, frozen=True, gc=False):
+    name: str
+    deflated: bool
+    packed_size: int
+    crc: int
+
+
+class File(msgspec.Struct, frozen=True, gc=False):
+    """Small enough to pass between workers by the million."""
+
+    name: str  # below --input, as messages and the list of rejects show it
+    url: str  # of the file, or of the archive that holds it; empty if it was not found
+    start: int | None = None  # the byte range within an archive
+    end: int | None = None
+    zip_entry: ZipEntry | None = None
+
+    @property
+    def basename(self) -> str:
+        return self.name.rpartition("/")[2]
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Names this file in any failure to read it."""
+        try:
+            yield
+        except _READ_ERRORS as error:
+            raise UserError(
+                f"{self.name} cannot be read ({error}). If its download was cut short, "
+                "or saved an error page, download it again."
+            ) from error
+
+    def read(self) -> bytes:
+        """One request for exactly the bytes needed, also from a zip."""
+        with self.blamed():
+            data = storage.read_bytes(self.url, self.start, self.end)
+            if (entry := self.zip_entry) is None:
+                return data
+            start = 30 + sum(struct.unpack_from("<HH", data, 26))  # past the local header
+            data = data[start : start + entry.packed_size]
+            if entry.deflated:
+                data = isal_zlib.decompress(data, -15)
+            if isal_zlib.crc32(data) != entry.crc:
+                raise zipfile.BadZipFile("wrong CRC")
+            return data
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """A stream, with any gzip undone: VisualSem and browsers both mislabel theirs."""
+        fs, path = url_to_fs(self.url)
+        with self.blamed(), ExitStack() as stack:
+            stream = stack.enter_context(fs.open(path, "rb"))
+            if self.zip_entry:
+                stream = stack.enter_context(zipfile.ZipFile(stream).open(self.zip_entry.name))
+            gzipped = stream.read(2) == b"\x1f\x8b"
+            stream.seek(0)
+            yield stack.enter_context(igzip.open(stream)) if gzipped else stream
+
+    def read_json(self, kind: type[T]) -> T:
+        return parse_json(self.name, self.read(), kind)
+
+    def tar_members(self) -> Iterator[tuple[str, bytes]]:
+        """Every file of a tar, in one pass."""
+        with self.open() as stream:
+            with tarfile.open(fileobj=stream, mode="r|", tarinfo=_StrictHeader) as tar:
+                while (member := tar.next()) is not None:
+                    tar.members.clear()  # type: ignore[attr-defined]  # it would keep millions
+                    if member.isfile() and not is_litter(member.name):
+                        content = tar.extractfile(member)
+                        assert content is not None
+                        yield member.name, content.read()
+            while stream.read(1 << 20):  # a gzip's checksum comes last
+                pass
+
+
+class _StrictHeader(tarfile.TarInfo):
+    """`tarfile` takes a missing or broken header for the end of the archive."""
+
+    @classmethod
+    def fromtarfile(cls, tar: tarfile.TarFile) -> Self:
+        try:
+            return super().fromtarfile(tar)
+        except tarfile.EOFHeaderError:  # type: ignore[attr-defined]  # the true end
+            raise
+        except tarfile.HeaderError as error:
+            raise tarfile.ReadError(f"{error} at byte {tar.offset:,}") from error
+
+
+def is_litter(path: str) -> bool:
+    """What macOS and download tools leave beside real files."""
+    return any(part == "__MACOSX" or (part[:1] == "." != part) for part in path.split("/"))
+
+
+def parse_json(name: str, data: bytes, kind: type[T]) -> T:
+    data = data.removeprefix(codecs.BOM_UTF8)
+    require(
+        not data[:200].lstrip().startswith(b"<"),
+        f"{name} is a web page, not JSON: the download probably saved a login or error page.",
+    )
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except msgspec.ValidationError as error:
+        raise UserError(f"{name} is not laid out as the official file is: {error}.") from error
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise UserError(f"{name} is not whole, valid JSON in UTF-8: {error}.") from error
+
+
+def parse_item(raw: msgspec.Raw, kind: type[T]) -> T | None:
+    """One item of a JSON file, or None, so that a bad item costs only itself."""
+    try:
+        return msgspec.json.decode(raw, type=kind)
+    except (msgspec.DecodeError, UnicodeError):
+        return None
+
+
+def zip_members(archive: File) -> Iterator[File]:
+    fs, path = url_to_fs(archive.url)
+    with archive.blamed(), fs.open(path, "rb", cache_type="none") as stream:
+        directory: Any = zipfile.ZipFile(stream)
+    entries = sorted(directory.infolist(), key=lambda entry: entry.header_offset)
+    ends = [*(entry.header_offset for entry in entries[1:]), directory.start_dir]
+    for entry, end in zip(entries, ends, strict=False):
+        if entry.is_dir() or is_litter(entry.filename):
+            continue
+        deflated = entry.compress_type == zipfile.ZIP_DEFLATED
+        require(
+            (deflated or entry.compress_type == zipfile.ZIP_STORED) and not entry.flag_bits & 1,
+            f"{archive.name} is encrypted or uses an unusual compression. Unpack it first.",
+        )
+        yield File(
+            f"{archive.name}/{entry.filename}",
+            archive.url,
+            entry.header_offset,
+            end,
+            ZipEntry(entry.filename, deflated, entry.compress_size, entry.CRC),
+        )

@@ -1,0 +1,107 @@
+"""From a table of edges to tasks: the hold-out, the subgraphs and the pictures of any graph."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import polars as pl
+
+from pipeline.files import File
+from pipeline.hold_out import SPLITS, assign_splits, pair_hashes
+from pipeline.subgraphs import Graph
+from pipeline.tasks import Planning, Task, Workshop, divide
+from schemas.hashing import hash_each, mix, stable_hash
+from schemas.pictures import BadPicture
+from schemas.records import Edge, Entity, Record, Subgraph, Triplet, graph_record
+
+Value = Triplet | Subgraph
+
+
+def clean_edges(edges: pl.DataFrame, planning: Planning) -> pl.DataFrame:
+    """Drops loops and repeats from (head, relation, tail, weight), and numbers what is left.
+
+    Adds `head_number` and `tail_number`, `split`, and `draw`, a hash of the seed and the edge.
+    Nothing in the result depends on the order of the input.
+    """
+    settings, ledger = planning.settings, planning.ledger
+    proper = edges.filter(pl.col("head") != pl.col("tail"))
+    distinct = proper.group_by("head", "relation", "tail").agg(pl.col("weight").max())
+    ledger.leave_out("self_relation", len(edges) - len(proper))
+    ledger.leave_out("repeated", len(proper) - len(distinct))
+
+    names = pl.concat([distinct["head"], distinct["tail"]]).unique().sort()
+    heads, tails = (distinct[end].cast(pl.Enum(names)).to_physical() for end in ("head", "tail"))
+    hashes = hash_each(names, settings.seed)
+    head_hashes, tail_hashes = hashes[heads.to_numpy()], hashes[tails.to_numpy()]
+    phrases = {phrase: stable_hash(phrase) for phrase in distinct["relation"].unique()}
+    relations = distinct["relation"].replace_strict(phrases, return_dtype=pl.UInt64).to_numpy()
+    return distinct.with_columns(
+        head_number=heads,
+        tail_number=tails,
+        split=assign_splits(pair_hashes(head_hashes, tail_hashes), settings.held_out),
+        draw=mix(mix(head_hashes, relations), tail_hashes),
+    ).sort("draw")
+
+
+def plan_graph(
+    source: str,
+    edges: pl.DataFrame,
+    chosen: pl.DataFrame,
+    entity: Callable[[str], Entity],
+    pictures: Mapping[str, File],
+    planning: Planning,
+) -> Iterator[Task]:
+    """Stores the `chosen` edges as triplets, and grows subgraphs over all training `edges`."""
+    settings, entity = planning.settings, cache(entity)
+    rows = chosen.sort("draw").select("head", "relation", "tail", "split").iter_rows()
+    triplets = [Triplet(source, entity(h), r, entity(t), SPLITS[split]) for h, r, t, split in rows]
+    training = [triplet for triplet in triplets if triplet.split == "train"]
+    held_out = [triplet for triplet in triplets if triplet.split != "train"]
+    count = -(-len(training) // settings.triplets_per_subgraph)
+    subgraphs = _subgraphs(source, edges.filter(split=0), entity, count, settings.seed)
+
+    groups: dict[str, Sequence[Value]]
+    groups = {"triplets": training, "held_out": held_out, "subgraphs": list(subgraphs)}
+    for group, values in groups.items():
+        per_task = settings.images_per_shard * 10
+        if pictures:
+            per_task = settings.images_per_shard // (8 if group == "subgraphs" else 2)
+        for task in divide(group, _produce, values, per_task):  # type: ignore[arg-type]
+            ids = (
+                {entity.id for value in task.work for entity in value.entities} if pictures else ()
+            )
+            files = {id: pictures[id] for id in sorted(ids) if id in pictures}
+            yield replace(task, work=(task.work, files))
+
+
+def _subgraphs(
+    source: str, edges: pl.DataFrame, entity: Callable[[str], Entity], count: int, seed: int
+) -> Iterator[Subgraph]:
+    graph = Graph(edges["head_number"].to_numpy(), edges["tail_number"].to_numpy())
+    trees = list(graph.trees(count, seed, source))
+    used = np.array([edge for tree in trees for _, edge, _ in tree.edges], np.int64)
+    rows = edges[used].select("head", "relation", "tail").iter_rows()
+    for tree in trees:
+        names, links = [""] * len(tree.nodes), []
+        for head, _, tail in tree.edges:
+            names[head], relation, names[tail] = next(rows)
+            links.append(Edge(head, relation, tail))
+        yield Subgraph(source, tuple(map(entity, names)), tuple(links))
+
+
+def _produce(work: tuple[Sequence[Value], dict[str, File]], shop: Workshop) -> Iterator[Record]:
+    values, files = work
+    jpegs, faults = {}, {}
+    for id, stored in shop.parallel(lambda id: shop.store_file(files[id]), files):
+        if isinstance(stored, BadPicture):
+            faults[id] = str(stored)
+        else:
+            jpegs[id] = stored
+    for value in values:
+        if bad := next((entity.id for entity in value.entities if entity.id in faults), None):
+            rows = isinstance(value, Triplet)  # a subgraph is not an input row
+            place = f"{'a triplet' if rows else 'a subgraph'} with {bad}"
+            shop.ledger.reject(files[bad].name, place, faults[bad], int(rows))
+        else:
+            yield graph_record(value, jpegs)

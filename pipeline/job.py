@@ -1,0 +1,119 @@
+"""The Beam job: plan each source, write each task's shards, then write the manifest.
+
+One chain with no side outputs, and counts that travel as data, so that every runner agrees.
+"""
+
+import os
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.metadata import version
+from typing import NamedTuple
+
+import apache_beam as beam
+
+from pipeline import summary
+from pipeline.inputs import Inputs
+from pipeline.ledger import Ledger
+from pipeline.settings import Settings
+from pipeline.tasks import Planning, Task, Workshop
+from pipeline.workspace import Receipt, Workspace
+from pipeline.writer import write_task
+from schemas import storage
+from schemas.errors import UserError
+from schemas.hashing import stable_hash
+
+ERROR, TASK_NAMES = "error.txt", "tasks.txt"
+
+
+class Planned(NamedTuple):
+    name: str
+    source: str
+    fingerprint: str
+    task: bytes  # pickled once, so that each shuffle copies bytes instead of walking objects
+
+
+@dataclass(frozen=True)
+class Job:
+    input: str
+    workspace: Workspace
+    sources: tuple[str, ...]
+    settings: Settings
+    max_rejected: float
+    threads: int | None
+
+    def add_to(self, pipeline: beam.Pipeline) -> None:
+        (
+            pipeline
+            | "Sources" >> beam.Create(self.sources)
+            | "Plan" >> beam.FlatMap(self.plan)
+            | "Await every plan" >> beam.GroupBy(_together)
+            | "Begin" >> beam.FlatMapTuple(self.begin)
+            | "Spread" >> beam.Reshuffle()
+            | "Write" >> beam.Map(self.write)
+            | "Await every shard" >> beam.GroupBy(_together)
+            | "Finish" >> beam.MapTuple(self.finish)
+        )
+
+    def plan(self, source: str) -> list[Planned]:
+        inputs, ledger = Inputs(self.input), Ledger()
+        planning = Planning(inputs, self.settings, ledger, self.workspace.scratch(source))
+        plan: Callable[[Planning], Iterable[Task]] = import_module(
+            f"pipeline.sources.{source}"
+        ).plan
+        with self._reporting():
+            tasks = list(plan(planning))
+            ledger.check_rejects(source, self.max_rejected)
+            if not tasks:
+                raise summary.nothing_kept(source, ledger)
+            state = stable_hash(version("knowledge-clip"), self.settings, inputs.fingerprint)
+            self.workspace.save_receipt(source, Receipt(source, str(state), ledger))
+        return [
+            Planned(f"{source}.{t.group}.{t.number:05d}", source, str(state), pickle.dumps(t))
+            for t in tasks
+        ]
+
+    def begin(self, _: int, planned: Iterable[Planned]) -> list[Planned]:
+        """Only now, with all input found sound, is anything of an earlier build touched."""
+        tasks = sorted(planned)
+        with self._reporting():
+            self.workspace.unfinish()
+            self.workspace.keep_receipts(
+                {name: task.fingerprint for task in tasks for name in (task.name, task.source)}
+            )
+            names = "\n".join(task.name for task in tasks)
+            storage.write_bytes(self.workspace.scratch(TASK_NAMES), names.encode())
+        return tasks
+
+    def write(self, planned: Planned) -> str:
+        name, source, fingerprint, task = planned
+        with self._reporting():
+            if not storage.exists(self.workspace.scratch("receipts", name)):
+                shop = Workshop(self.settings, Ledger(), self.threads or _cores())
+                receipt = write_task(source, pickle.loads(task), fingerprint, shop, self.workspace)
+                self.workspace.save_receipt(name, receipt)
+        return name
+
+    def finish(self, _: int, names: Iterable[str]) -> None:
+        receipts = sorted({*self.sources, *names})
+        with self._reporting():
+            summary.finish(receipts, self.settings, self.max_rejected, self.workspace)
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        """Runners wrap a worker's exception in pages of their own, so it also goes by file."""
+        try:
+            yield
+        except UserError as error:
+            storage.write_bytes(self.workspace.scratch(ERROR), str(error).encode())
+            raise
+
+
+def _together(_: object) -> int:
+    return 0
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

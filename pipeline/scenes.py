@@ -1,0 +1,105 @@
+"""From a photo and its scene graph to triplets and a subgraph of box crops."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+from PIL import Image, ImageOps
+
+from pipeline.files import File
+from pipeline.ledger import Ledger
+from pipeline.subgraphs import Graph
+from pipeline.tasks import Workshop
+from schemas.hashing import stable_hash
+from schemas.pictures import BadPicture, open_picture
+from schemas.records import Edge, Entity, Record, Split, Subgraph, Triplet, graph_record
+
+SOURCE = "visual_genome"
+Box = tuple[int, int, int, int]  # left, top, right, bottom
+Fact = tuple[Box, str, Box]
+
+
+class Scene(Struct):
+    id: int
+    coco_id: int | None
+    flickr_id: int | None
+    annotated_size: tuple[int | None, int | None]
+    file: File
+    facts: list[Fact]
+    split: Split = "train"
+
+
+def crop_scenes(scenes: Sequence[Scene], shop: Workshop) -> Iterator[Record]:
+    for _, (records, ledger) in shop.parallel(lambda scene: _crop_scene(scene, shop), scenes):
+        shop.ledger.add(ledger)
+        yield from records
+
+
+def _crop_scene(scene: Scene, shop: Workshop) -> tuple[list[Record], Ledger]:
+    """Boxes can be judged only against the decoded picture, so the draws wait until here."""
+    settings, ledger = shop.settings, Ledger()
+    try:
+        photo = _as_annotated(scene)
+    except BadPicture as fault:
+        ledger.reject(scene.file.name, f"image {scene.id}", str(fault), len(scene.facts))
+        return [], ledger
+    facts = _usable_facts(scene, photo.size, settings.min_box_side, ledger)
+    facts.sort(key=lambda fact: stable_hash(settings.seed, scene.id, fact))
+    drawn = facts[: settings.triplets_per_image]
+    ledger.leave_out("not_drawn", len(facts) - len(drawn))
+
+    boxes = list(dict.fromkeys(box for head, _, tail in facts for box in (head, tail)))
+    nodes = {box: Entity(f"{SOURCE}:{scene.id}:{','.join(map(str, box))}") for box in boxes}
+    values: list[Triplet | Subgraph]
+    values = [Triplet(SOURCE, nodes[h], phrase, nodes[t], scene.split) for h, phrase, t in drawn]
+    if facts and scene.split == "train":
+        ledger.trained_on(visual_genome=scene.id, coco=scene.coco_id, flickr=scene.flickr_id)
+        numbers = {box: number for number, box in enumerate(boxes)}
+        graph = Graph([numbers[fact[0]] for fact in facts], [numbers[fact[2]] for fact in facts])
+        tree = next(graph.trees(1, settings.seed, scene.id))
+        edges = tuple(Edge(head, facts[edge][1], tail) for head, edge, tail in tree.edges)
+        values.append(Subgraph(SOURCE, tuple(nodes[boxes[node]] for node in tree.nodes), edges))
+
+    used = {entity for value in values for entity in value.entities}
+    jpegs = {node.id: shop.store(photo.crop(box)) for box, node in nodes.items() if node in used}
+    return [graph_record(value, jpegs) for value in values], ledger
+
+
+def _as_annotated(scene: Scene) -> Image.Image:
+    """Boxes refer to the stored pixels, unless the annotated size is that of the turned picture."""
+    photo = open_picture(scene.file.read(), upright=False)
+    turned = photo.size != scene.annotated_size == photo.size[::-1]
+    return ImageOps.exif_transpose(photo) if turned else photo
+
+
+def _usable_facts(scene: Scene, size: tuple[int, int], min_side: int, ledger: Ledger) -> list[Fact]:
+    facts: dict[Fact, None] = {}
+    for annotated_head, phrase, annotated_tail in scene.facts:
+        head, tail = _clip(annotated_head, size), _clip(annotated_tail, size)
+        if fault := _fault(annotated_head, head) or _fault(annotated_tail, tail):
+            place = f"image {scene.id}, {annotated_head} {phrase} {annotated_tail}"
+            ledger.reject(scene.file.name, place, fault)
+        elif head == tail:
+            ledger.leave_out("self_relation")
+        elif (head, phrase, tail) in facts:
+            ledger.leave_out("repeated")
+        elif min(*_sides(head), *_sides(tail)) < min_side:
+            ledger.leave_out("box_too_small")
+        else:
+            facts[head, phrase, tail] = None
+    return list(facts)
+
+
+def _clip(box: Box, size: tuple[int, int]) -> Box:
+    return max(box[0], 0), max(box[1], 0), min(box[2], size[0]), min(box[3], size[1])
+
+
+def _sides(box: Box) -> tuple[int, int]:
+    return max(box[2] - box[0], 0), max(box[3] - box[1], 0)
+
+
+def _fault(annotated: Box, clipped: Box) -> str | None:
+    (width, height), (inside_width, inside_height) = _sides(annotated), _sides(clipped)
+    if width * height == 0:
+        return "box_empty"
+    # With most of a box outside, what is left is unlikely to show the object.
+    return "box_outside_image" if 2 * inside_width * inside_height < width * height else None

@@ -1,0 +1,45 @@
+"""The settings that decide a build's bytes. The manifest records them."""
+
+from dataclasses import dataclass
+
+from schemas.errors import require
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int = 0
+    """Decides every random choice. The same input and seed give the same bytes."""
+    held_out: float = 0.02
+    """The share of each graph kept out of training, half as dev and half as test."""
+    triplets_per_image: int = 4
+    """Visual Genome: how many relationships to draw from a picture."""
+    min_box_side: int = 16
+    """Visual Genome: leave out boxes with a side of fewer pixels."""
+    all_predicates: bool = False
+    """Visual Genome: keep every predicate, not only the 50 of VG150."""
+    max_per_relation: int = 23_400
+    """ConceptNet: keep this many edges of a relation at most, the heaviest first."""
+    triplets_per_node: int = 1
+    """VisualSem: how many of its edges each node draws."""
+    triplets_per_subgraph: int = 8
+    """ConceptNet and VisualSem: grow one subgraph for this many training triplets."""
+    image_size: int = 224
+    """The side of stored pictures, in pixels."""
+    jpeg_quality: int = 98
+    """Of stored pictures. Below 98, CLIP's embeddings drift from those of the originals."""
+    images_per_shard: int = 2_000
+    """About how many pictures a shard holds. One without any has ten times as many records."""
+
+    def __post_init__(self) -> None:
+        require(0 <= self.held_out < 1, "--held-out must be at least 0 and less than 1.")
+        require(1 <= self.jpeg_quality <= 100, "--jpeg-quality must be between 1 and 100.")
+        require(16 <= self.image_size <= 2048, "--image-size must be between 16 and 2048.")
+        for name in (
+            "triplets_per_image",
+            "min_box_side",
+            "max_per_relation",
+            "triplets_per_node",
+            "triplets_per_subgraph",
+            "images_per_shard",
+        ):
+            require(getattr(self, name) >= 1, f"--{name.replace('_', '-')} must be at least 1.")

@@ -1,0 +1,131 @@
+"""Reads a whole build back, with the trainer's own reader."""
+
+import hashlib
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+
+import msgspec
+import networkx as nx
+from fsspec import url_to_fs
+
+from schemas import storage
+from schemas.console import progress, say
+from schemas.errors import UserError, require
+from schemas.manifest import Manifest, Shard
+from schemas.pictures import decode_stored
+from schemas.reader import Build
+from schemas.records import MAX_HOPS, MAX_NEIGHBOURS, Record, Subgraph, Triplet
+
+RECORDS_A_READ = 256
+FAULTS_SHOWN = 50
+
+
+@dataclass
+class Findings:
+    faults: list[str] = field(default_factory=list)
+    held_out: set[str] = field(default_factory=set)
+
+
+def verify_build(url: str) -> None:
+    build = Build(url)
+    faults = _count_faults(build.manifest)
+    for name in build.manifest.tables:
+        build.table_bytes(name)
+    everything = list(build.shards())
+    held_out: set[str] = set()
+    done = 0
+    with progress("shards") as update, ThreadPoolExecutor() as pool:
+        for first in (True, False):  # what is held out must be known before training is read
+            shards = [item for item in everything if (item[0].kind == "held_out") == first]
+            for findings in pool.map(partial(_check_shard, build, frozenset(held_out)), shards):
+                faults += findings.faults
+                held_out |= findings.held_out
+                done += 1
+                update(done, len(everything), "checked")
+    for fault in faults[:FAULTS_SHOWN]:
+        say(fault)
+    require(not faults, f"{url} failed verification with {len(faults):,} fault(s).")
+    records = sum(shard.records for shard in build.manifest.shards)
+    print(f"{url} is sound: {len(everything):,} shards, {records:,} records.")
+
+
+def _count_faults(manifest: Manifest) -> list[str]:
+    stored: Counter[str] = Counter()
+    for shard in manifest.shards:
+        stored[shard.source] += shard.triplets
+    return [
+        f"The manifest's counts for {name} do not add up."
+        for name, report in manifest.sources.items()
+        if stored[name] != report.counts.triplets
+        or report.read != stored[name] + sum([*report.left_out.values(), *report.rejected.values()])
+    ]
+
+
+def _check_shard(build: Build, held_out: frozenset[str], item: tuple[Shard, range]) -> Findings:
+    shard, numbers = item
+    url, findings, triplets = storage.join(build.url, shard.path), Findings(), 0
+    try:
+        build.check_size(shard)
+        for start in range(0, len(numbers), RECORDS_A_READ):
+            for key, record in build.read(numbers[start : start + RECORDS_A_READ]):
+                triplets += record.triplet_count
+                if fault := _record_fault(record, shard, build.manifest):
+                    findings.faults.append(f"{url}: {key} {fault}.")
+                elif shard.kind == "held_out":
+                    findings.held_out |= _units(record.value)
+                elif shard.kind != "pairs" and not held_out.isdisjoint(_units(record.value)):
+                    findings.faults.append(f"{url}: {key} holds something that is held out.")
+        require(triplets == shard.triplets, f"{url} has {triplets} triplets, not {shard.triplets}.")
+        fs, path = url_to_fs(url)
+        with fs.open(path, "rb") as stream:
+            sha256 = hashlib.file_digest(stream, "sha256").hexdigest()
+        require(sha256 == shard.sha256, f"{url} is damaged: its SHA-256 is not the manifest's.")
+    except UserError as error:
+        findings.faults.append(str(error))
+    except msgspec.DecodeError as error:
+        findings.faults.append(f"{url} holds a record that breaks the schema: {error}")
+    return findings
+
+
+def _record_fault(record: Record, shard: Shard, manifest: Manifest) -> str | None:
+    value = record.value
+    if (value.source, record.kind) != (shard.source, shard.kind):
+        return "is in the wrong shard"
+    if not all(relation in manifest.relations for relation in value.relations):
+        return "has a relation that the manifest lacks"
+    for entity in value.entities:
+        if not (entity.texts or entity.images):
+            return f"has neither text nor picture for {entity.id}"
+        for name in entity.images:
+            try:
+                shape = decode_stored(record.members[name]).shape
+            except (KeyError, ValueError):
+                return f"has no readable {name}"
+            if shape != (manifest.image_size, manifest.image_size, 3):
+                return f"has a {name} of the wrong size"
+    if isinstance(value, Subgraph) and not within_bounds(value):
+        return "is not a tree within the subgraph bounds"
+    return None
+
+
+def within_bounds(subgraph: Subgraph) -> bool:
+    graph: nx.MultiGraph = nx.MultiGraph([(edge.head, edge.tail) for edge in subgraph.edges])
+    count = len({node.id for node in subgraph.nodes})
+    return (
+        count == len(subgraph.nodes) >= 2
+        and set(graph) == set(range(count))
+        and len(subgraph.edges) == count - 1
+        and len(nx.single_source_shortest_path_length(graph, 0, cutoff=MAX_HOPS)) == count
+        and max(degree for _, degree in graph.degree) <= MAX_NEIGHBOURS
+    )
+
+
+def _units(value: Triplet | Subgraph) -> set[str]:
+    """What the hold-out keeps whole: a Visual Genome photo, or an unordered pair of entities."""
+    ids = [entity.id for entity in value.entities]
+    if value.source == "visual_genome":
+        return {id.rpartition(":")[0] for id in ids}
+    pairs = [(0, 1)] if isinstance(value, Triplet) else [(e.head, e.tail) for e in value.edges]
+    return {"\0".join(sorted((ids[head], ids[tail]))) for head, tail in pairs}

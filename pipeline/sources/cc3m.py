@@ -1,0 +1,126 @@
+"""CC3M, as img2dataset writes it (tars, folders or Parquet) or as the cc3m-wds tars.
+
+Each tar, folder or Parquet file is one task. The plan does not look inside.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from shlex import quote
+from typing import NamedTuple
+
+import pyarrow.parquet as pq
+from msgspec import Raw, Struct
+
+from pipeline.files import File, parse_item
+from pipeline.inputs import Folder
+from pipeline.ledger import Ledger
+from pipeline.tasks import Planning, Task, Workshop
+from schemas.errors import UserError, require
+from schemas.pictures import BadPicture
+from schemas.records import Record, pair_record
+
+ENCODINGS = ("jpg", "jpeg", "png", "webp")
+VALIDATION = re.compile(r"(?<![a-z])val(id|idation)?(?![a-z])", re.IGNORECASE)
+
+
+class Sample(NamedTuple):
+    file: str
+    key: str
+    picture: File | bytes | None
+    caption: str | None
+
+
+class Metadata(Struct):
+    caption: str | None = None
+
+
+def plan(planning: Planning) -> Iterator[Task]:
+    folder = planning.inputs["cc3m"]
+    parts = _parts(folder)
+    training = [name for name in sorted(parts) if not VALIDATION.search(name)]
+    if skipped := len(parts) - len(training):
+        planning.ledger.notes.append(f"Not read, being validation data: {skipped:,} input shards.")
+    if not training:
+        raise UserError(_what_to_download(folder))
+    for number, name in enumerate(training):
+        yield Task("pairs", number, _produce, (name, parts[name]))
+
+
+def _parts(folder: Folder) -> dict[str, list[File]]:
+    """Input shards by name. A Parquet file beside a tar or a folder is only its metadata."""
+    folders: dict[str, list[File]] = defaultdict(list)
+    for file in folder.matching(rf"\d+\.({'|'.join(ENCODINGS)}|txt|json)"):
+        folders[file.name.rpartition("/")[0]].append(file)
+    parts = {file.name[: -len(".parquet")]: [file] for file in folder.matching(r".*\.parquet")}
+    parts |= folders
+    return parts | {file.name[: -len(".tar")]: [file] for file in folder.matching(r".*\.tar")}
+
+
+def _what_to_download(folder: Folder) -> str:
+    tables = [file for file in folder.matching(r".*\.tsv") if not VALIDATION.search(file.name)]
+    if not tables:
+        return f"{folder.url} holds no cc3m-train-*.tar and no training output of img2dataset."
+    with tables[0].open() as stream:
+        has_header = b"://" not in stream.readline(1 << 16)
+    table, output = (quote(url) for url in (tables[0].url.removeprefix("file://"), folder.url))
+    listing = table if has_header else "cc3m-with-header.tsv"
+    add_header = f"  (printf 'caption\\turl\\n'; cat {table}) > {listing}\n"
+    return (
+        f"{tables[0].name} lists addresses and holds no pictures. Fetch them first:\n"
+        f"{'' if has_header else add_header}"
+        f"  img2dataset --url_list {listing} --input_format tsv --url_col url --caption_col "
+        f"caption --output_format webdataset --output_folder {output} --image_size 256 "
+        "--resize_mode keep_ratio --resize_only_if_bigger True --encode_quality 98"
+    )
+
+
+def _produce(part: tuple[str, list[File]], shop: Workshop) -> Iterator[Record]:
+    name, files = part
+    if files[0].name.lower().endswith(".parquet"):
+        samples = _parquet_samples(files[0], shop.ledger)
+    elif files[0].name.lower().endswith(".tar"):
+        samples = _grouped_samples(files[0].name, files[0].tar_members())
+    else:
+        samples = _grouped_samples(name, ((file.basename, file) for file in files))
+
+    for sample, stored in shop.parallel(lambda sample: shop.store_file(sample.picture), samples):
+        shop.ledger.read += 1
+        if isinstance(stored, BadPicture):
+            shop.ledger.reject(sample.file, sample.key, str(stored))
+        elif caption := shop.ledger.caption(sample.caption, sample.file, sample.key):
+            picture_id = f"{name.replace('/', ':', 1)}/{sample.key}"
+            yield pair_record("cc3m", picture_id, stored, (caption,))
+
+
+def _grouped_samples(file: str, members: Iterable[tuple[str, File | bytes]]) -> Iterator[Sample]:
+    def text(member: File | bytes) -> bytes:
+        return member.read() if isinstance(member, File) else member
+
+    for key, group in groupby(members, key=lambda member: member[0].rpartition(".")[0]):
+        found = {name.rpartition(".")[2].lower(): content for name, content in group}
+        picture = next((found[suffix] for suffix in ENCODINGS if suffix in found), None)
+        caption = None
+        if "txt" in found:
+            caption = text(found["txt"]).decode("utf-8-sig", errors="replace")
+        elif "json" in found and (metadata := parse_item(Raw(text(found["json"])), Metadata)):
+            caption = metadata.caption
+        yield Sample(file, key.removeprefix("./"), picture, caption)
+
+
+def _parquet_samples(file: File, ledger: Ledger) -> Iterator[Sample]:
+    with file.open() as stream:
+        table = pq.ParquetFile(stream)
+        names = table.schema_arrow.names
+        column = next((name for name in ENCODINGS if name in names), None)
+        require(column, f"{file.name} holds no pictures, and its tar or folder is not beside it.")
+        for name in ("key", "caption", "status"):
+            require(name in names, f"{file.name} lacks img2dataset's column '{name}'.")
+        for batch in table.iter_batches(256, columns=["key", "caption", "status", column]):
+            for row in batch.to_pylist():
+                if row["status"] == "success":
+                    yield Sample(file.name, row["key"], row[column], row["caption"])
+                else:
+                    ledger.read += 1
+                    ledger.leave_out("not_downloaded")

@@ -1,0 +1,162 @@
+"""Visual Genome's annotations: which pictures to take, with which relationships."""
+
+import string
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import cache
+
+from msgspec import Raw, Struct
+
+from pipeline.files import File, parse_item
+from pipeline.hold_out import SPLITS, assign_splits
+from pipeline.inputs import Folder
+from pipeline.ledger import Ledger
+from pipeline.scenes import Fact, Scene, crop_scenes
+from pipeline.sources.coco import Benchmarks
+from pipeline.tasks import Planning, Task, divide
+from schemas.errors import require
+from schemas.hashing import hash_each, stable_hash
+from schemas.relations import VISUAL_GENOME
+
+CROPS_A_TRIPLET = 2
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+
+
+class Identified(Struct, kw_only=True, gc=False):
+    """Version 1.0 calls every id `id`."""
+
+    id: int | None = None
+    image_id: int | None = None
+    object_id: int | None = None
+
+    @property
+    def number(self) -> int | None:
+        return next((n for n in (self.image_id, self.object_id, self.id) if n is not None), None)
+
+
+class ImageData(Identified):
+    width: int | None = None
+    height: int | None = None
+    coco_id: int | None = None
+    flickr_id: int | None = None
+
+
+class Region(Identified):
+    x: int
+    y: int
+    w: int
+    h: int
+
+    @property
+    def box(self) -> tuple[int, int, int, int]:
+        return self.x, self.y, self.x + self.w, self.y + self.h
+
+
+class Relationship(Struct, gc=False):
+    predicate: str
+    subject: Region | None = None
+    object: Region | None = None
+    subject_id: int | None = None  # scene_graphs.json refers to its objects instead
+    object_id: int | None = None
+
+
+class Annotations(Identified):
+    relationships: list[Raw]
+    objects: list[Raw] = []
+
+
+def plan(planning: Planning) -> Iterator[Task]:
+    folder, ledger, settings = planning.inputs["visual_genome"], planning.ledger, planning.settings
+    file = folder.find(r"relationships\.json") or folder.need(
+        r"scene_graphs\.json", "relationships.json, packed or unpacked"
+    )
+    images = _image_data(folder.need(r"image_data\.json", "image_data.json, packed or unpacked"))
+    files = folder.numbered(r"(\d+)\.jpe?g")
+    require(
+        files.keys() & images.keys(),
+        f"{folder.url} holds none of the pictures in image_data.json: add images.zip and "
+        "images2.zip, packed or unpacked.",
+    )
+    reserved = Benchmarks(planning.inputs["coco"])
+
+    scenes = []
+    for id, facts in _facts(file, _predicates(folder, planning), ledger).items():
+        image = images.get(id)
+        if image is None:  # its COCO id is unknown, so it could be a test picture
+            ledger.reject(file.name, f"image {id}", "image_data_missing", len(facts))
+        elif image.coco_id in reserved.reasons:
+            ledger.leave_out(reserved.reasons[image.coco_id], len(facts))
+        elif id not in files:
+            ledger.reject(file.name, f"image {id}", "image_missing", len(facts))
+        else:
+            size = image.width, image.height
+            scenes.append(Scene(id, image.coco_id, image.flickr_id, size, files[id], facts))
+    scenes.sort(key=lambda scene: stable_hash(settings.seed, "order", scene.id))
+    _hold_out(scenes, settings.held_out, settings.seed)
+
+    ledger.notes += reserved.overlaps({scene.coco_id for scene in scenes if scene.coco_id})
+    ledger.notes.append("Touches benchmarks made from Visual Genome, such as ARO and GQA.")
+    per_task = settings.images_per_shard // (CROPS_A_TRIPLET * settings.triplets_per_image)
+    for group, training in (("triplets", True), ("held_out", False)):
+        members = [scene for scene in scenes if (scene.split == "train") == training]
+        yield from divide(group, crop_scenes, members, per_task)
+
+
+def _hold_out(scenes: list[Scene], share: float, seed: int) -> None:
+    """Pictures that COCO has too are never held out: training would see them there."""
+    own = [scene for scene in scenes if scene.coco_id is None]
+    hashes = hash_each((scene.id for scene in own), seed, "split")
+    splits = assign_splits(hashes, min(1, share * len(scenes) / max(len(own), 1)))
+    for scene, split in zip(own, splits.tolist(), strict=True):
+        scene.split = SPLITS[split]
+
+
+def _image_data(file: File) -> dict[int | None, ImageData]:
+    images = (parse_item(raw, ImageData) for raw in file.read_json(list[Raw]))
+    return {image.number: image for image in images if image}
+
+
+def _predicates(folder: Folder, planning: Planning) -> Callable[[str], str | None]:
+    """VG150's cleaning: lower case, no punctuation, the aliases in file order, the 50."""
+    aliases: dict[str, str] = {}
+    if file := folder.find(r"relationship_alias\.txt"):
+        for line in file.read().decode("utf-8-sig", errors="replace").splitlines():
+            names = [name.strip().lower() for name in line.split(",")]
+            aliases |= dict.fromkeys(filter(None, names), aliases.get(names[0], names[0]))
+    else:
+        planning.ledger.notes.append("No relationship_alias.txt: predicates are not merged.")
+
+    @cache
+    def clean(predicate: str) -> str | None:
+        phrase = " ".join(predicate.lower().translate(_NO_PUNCTUATION).split())
+        phrase = aliases.get(phrase, phrase)
+        return phrase if planning.settings.all_predicates or phrase in VISUAL_GENOME else None
+
+    return clean
+
+
+def _facts(file: File, clean: Callable[[str], str | None], ledger: Ledger) -> dict[int, list[Fact]]:
+    facts = defaultdict(list)
+    for record, raw in enumerate(file.read_json(list[Raw])):
+        image = parse_item(raw, Annotations)
+        if image is None or (id := image.number) is None:
+            ledger.read += 1
+            ledger.reject(file.name, f"record {record}", "annotation_malformed")
+            continue
+        ledger.read += len(image.relationships)
+        regions = (parse_item(item, Region) for item in image.objects)
+        objects = {region.number: region for region in regions if region}
+        for position, item in enumerate(image.relationships):
+            link = parse_item(item, Relationship)
+            head = link and (link.subject or objects.get(link.subject_id))
+            tail = link and (link.object or objects.get(link.object_id))
+            if not (link and head and tail):
+                place = f"image {id}, relationship {position}"
+                ledger.reject(file.name, place, "annotation_malformed")
+            elif not (phrase := clean(link.predicate)):
+                ledger.leave_out("other_relation")
+            elif head.number is not None and head.number == tail.number:
+                ledger.leave_out("self_relation")
+            else:
+                facts[id].append((head.box, phrase, tail.box))
+    return facts

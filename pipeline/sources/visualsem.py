@@ -1,0 +1,159 @@
+"""VisualSem: each end of a triplet has its English glosses and one of its pictures."""
+
+import re
+from collections.abc import Iterator
+
+import polars as pl
+from msgspec import Raw, Struct
+
+from pipeline.files import File, parse_item, parse_json
+from pipeline.graphs import clean_edges, plan_graph
+from pipeline.inputs import Folder
+from pipeline.ledger import MAX_TEXT_LENGTH
+from pipeline.tasks import Planning, Task
+from schemas import storage
+from schemas.errors import UserError, require
+from schemas.hashing import mix, stable_hash
+from schemas.records import Entity
+from schemas.relations import VISUALSEM
+
+ARCHIVE = r".*\.(tgz|tar|tar\.gz)"
+EDGE_COLUMNS = dict.fromkeys(["head", "relation", "tail"], pl.String)
+
+
+class Node(Struct):
+    ms: str = ""  # main sense: WN:EN:space_heater
+    gl: list[str] = []
+    ims: list[str] = []
+
+
+class Tuple(Struct):
+    s: str  # the head; the key that lists it is the tail
+    r: str
+
+
+class Glosses(Struct):
+    en: list[str] = []
+
+
+def plan(planning: Planning) -> Iterator[Task]:
+    folder, seed = planning.inputs["visualsem"], planning.settings.seed
+    nodes_file = folder.need(r"nodes(\.v2)?\.json", "nodes.v2.json")
+    tuples_file = folder.need(r"tuples(\.v2)?\.json", "tuples.v2.json")
+    nodes = _read_nodes(nodes_file, planning)
+    edges = clean_edges(_read_edges(tuples_file, nodes, planning), planning)
+    glosses = _read_glosses(folder, planning)
+
+    connected = sorted({*edges["head"], *edges["tail"]})
+    drawn = {
+        id: min(nodes[id].ims, key=lambda name: stable_hash(seed, id, name))
+        for id in connected
+        if nodes[id].ims
+    }
+    files = _find_pictures(folder, set(drawn.values()), planning)
+    pictures = {id: files[name] for id, name in drawn.items()}
+
+    def entity(id: str) -> Entity:
+        texts = [" ".join(text.split()) for text in [*glosses.get(id, ()), *nodes[id].gl]]
+        texts = [text for text in dict.fromkeys(texts) if 0 < len(text) <= MAX_TEXT_LENGTH]
+        return Entity(id, tuple(texts or _lemma(nodes[id])))
+
+    chosen = _draw_edges(edges, planning.settings.triplets_per_node, seed)
+    planning.ledger.leave_out("not_drawn", len(edges) - len(chosen))
+    return plan_graph("visualsem", edges, chosen, entity, pictures, planning)
+
+
+def _lemma(node: Node) -> list[str]:
+    """What stands in for a node's glosses when it has none."""
+    *prefix, lemma = node.ms.split(":", 2)
+    return [lemma.replace("_", " ")] if prefix[1:] == ["EN"] and lemma else []
+
+
+def _read_nodes(file: File, planning: Planning) -> dict[str, Node]:
+    nodes = {}
+    for id, raw in file.read_json(dict[str, Raw]).items():
+        node = parse_item(raw, Node)
+        if node and (node.ims or _lemma(node) or any(map(str.strip, node.gl))):
+            nodes[id] = node
+        else:
+            planning.ledger.reject(file.name, id, "node_malformed", rows=0)
+    return nodes
+
+
+def _read_edges(file: File, nodes: dict[str, Node], planning: Planning) -> pl.DataFrame:
+    rows, ledger = [], planning.ledger
+    for tail, items in file.read_json(dict[str, list[Raw]]).items():
+        ledger.read += len(items)
+        for position, raw in enumerate(items):
+            if (item := parse_item(raw, Tuple)) is None:
+                ledger.reject(file.name, f"{tail}[{position}]", "tuple_malformed")
+            elif item.r not in VISUALSEM:
+                ledger.leave_out("other_relation")
+            elif item.s not in nodes or tail not in nodes:
+                ledger.reject(file.name, f"{tail}[{position}]", "node_unknown")
+            else:
+                rows.append((item.s, VISUALSEM[item.r], tail))
+    return pl.DataFrame(rows, EDGE_COLUMNS, orient="row").with_columns(weight=1.0)
+
+
+def _read_glosses(folder: Folder, planning: Planning) -> dict[str, list[str]]:
+    if file := folder.find(r"nodes\.glosses\.json"):
+        data = file.read()
+    elif file := folder.find("gloss" + ARCHIVE):
+        found = [data for name, data in file.tar_members() if name.endswith("nodes.glosses.json")]
+        require(found, f"{file.name} holds no nodes.glosses.json.")
+        data = found[0]
+    else:
+        planning.ledger.notes.append("No glosses.v2.tgz: only the nodes' own glosses are used.")
+        return {}
+    glosses = {}
+    for item in parse_json(file.name, data, list[dict[str, Raw]]):
+        for id, raw in item.items():
+            if found_glosses := parse_item(raw, Glosses):
+                glosses[id] = found_glosses.en
+            elif id != "available_languages":
+                planning.ledger.reject(file.name, id, "glosses_malformed", rows=0)
+    return glosses
+
+
+def _draw_edges(edges: pl.DataFrame, per_node: int, seed: int) -> pl.DataFrame:
+    """A node draws a relation and then an edge, since 82% of all edges are "related to".
+
+    It draws among the edges that it heads; one that heads none, among those left that end at it.
+    """
+    chosen = edges.clear()
+    for end in ("head", "tail"):
+        left = edges.join(chosen, on="draw", how="anti")
+        left = left.join(chosen, left_on=end, right_on="head", how="anti").sort("draw")
+        kinds = left["relation"].rank("dense").to_numpy()
+        nodes = mix(left[f"{end}_number"].to_numpy(), stable_hash(seed, end))
+        turn = pl.int_range(pl.len()).over(end, "relation")
+        left = left.sort(turn, pl.Series(mix(kinds, nodes)), "draw")
+        chosen = pl.concat([chosen, left.filter(pl.int_range(pl.len()).over(end) < per_node)])
+    return chosen
+
+
+def _find_pictures(folder: Folder, wanted: set[str], planning: Planning) -> dict[str, File]:
+    """Takes what is unpacked, and stages the rest: a compressed tar cannot seek."""
+    files = {name: file for file in folder.files if (name := _stem(file.name)) in wanted}
+    if len(files) < len(wanted) and (archive := folder.find("images" + ARCHIVE)):
+        with storage.committed(planning.scratch_url) as draft, draft.open("wb") as staged:
+            for member, data in archive.tar_members():
+                if (name := _stem(member)) in wanted and name not in files:
+                    start, end = staged.tell(), staged.tell() + len(data)
+                    files[name] = File(f"{archive.name}/{member}", planning.scratch_url, start, end)
+                    staged.write(data)
+    if wanted and not files:
+        raise UserError(
+            f"{folder.url} holds none of the nodes' pictures, such as images/{min(wanted)[:2]}/"
+            f"{min(wanted)}.jpg. Put images.tgz there, packed or unpacked."
+        )
+    return {name: files.get(name) or _missing(name) for name in wanted}
+
+
+def _missing(name: str) -> File:
+    return File(f"visualsem/images/{name[:2]}/{name}.jpg", url="")
+
+
+def _stem(path: str) -> str:
+    return re.sub(r".*/|\.\w+$", "", path)

@@ -1,0 +1,61 @@
+"""Grows the paper's bounded subgraphs: two hops from a centre, three neighbours a node."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from schemas.hashing import permutation, stable_hash
+from schemas.records import MAX_HOPS, MAX_NEIGHBOURS
+
+
+class Tree(NamedTuple):
+    nodes: list[int]  # the centre first
+    edges: list[tuple[int, int, int]]  # head's position, the graph's edge number, tail's position
+
+
+class Graph:
+    """Adjacency as sorted arrays: ConceptNet's 2.5 million edges take 1 GB as Python objects."""
+
+    def __init__(self, heads: ArrayLike, tails: ArrayLike) -> None:
+        self._heads, self._tails = np.asarray(heads, np.int64), np.asarray(tails, np.int64)
+        proper = np.flatnonzero(self._heads != self._tails)
+        ends = np.concatenate([self._heads[proper], self._tails[proper]])
+        self._edges = np.tile(proper, 2)[np.argsort(ends, kind="stable")]
+        self._starts = np.concatenate([[0], np.bincount(ends).cumsum()])
+
+    def trees(self, count: int, *salt: object) -> Iterator[Tree]:
+        """Up to `count` trees, each around another centre."""
+        connected = np.flatnonzero(np.diff(self._starts))
+        for centre in connected[permutation(len(connected), *salt)[:count]].tolist():
+            yield self._grow(centre, stable_hash(*salt, centre))
+
+    def _grow(self, centre: int, salt: int) -> Tree:
+        tree = Tree([centre], [])
+        frontier = range(1)
+        for hop in range(MAX_HOPS):
+            for position in frontier:
+                self._branch(tree, position, MAX_NEIGHBOURS - (hop > 0), salt)
+            frontier = range(frontier.stop, len(tree.nodes))
+        return tree
+
+    def _branch(self, tree: Tree, position: int, children: int, salt: int) -> None:
+        node, full = tree.nodes[position], len(tree.nodes) + children
+        for edge in self._shuffled_edges(node, salt):
+            head, tail = int(self._heads[edge]), int(self._tails[edge])
+            neighbour, new = head + tail - node, len(tree.nodes)
+            if neighbour not in tree.nodes:
+                tree.nodes.append(neighbour)
+                tree.edges.append((position, edge, new) if head == node else (new, edge, position))
+                if len(tree.nodes) == full:
+                    return
+
+    def _shuffled_edges(self, node: int, salt: int) -> Iterator[int]:
+        """A Fisher-Yates shuffle done only as far as it is read, so a hub costs no more."""
+        start, stop = self._starts[node : node + 2].tolist()
+        moved: dict[int, int] = {}
+        for slot in range(start, stop):
+            drawn = slot + stable_hash(salt, slot) % (stop - slot)
+            yield int(self._edges[moved.get(drawn, drawn)])
+            moved[drawn] = moved.get(slot, slot)

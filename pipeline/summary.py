@@ -1,0 +1,113 @@
+"""Sums the receipts into the index, the list of rejects and, last, the manifest."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from msgspec.structs import asdict as fields
+
+from pipeline.ledger import Ledger
+from pipeline.settings import Settings
+from pipeline.workspace import Receipt, Workspace
+from schemas import manifest as layout
+from schemas import storage
+from schemas.errors import UserError
+from schemas.manifest import Counts, Manifest, Shard, SourceReport
+from schemas.versioned import write_json
+
+
+class SourceTotals:
+    def __init__(self) -> None:
+        self.ledger = Ledger()
+        self.shards: list[Shard] = []
+        self.relations: set[str] = set()
+        self._triplet_relations: set[str] = set()
+        self._texts, self._images = bytearray(), bytearray()
+        self._dev = 0
+
+    def add(self, receipt: Receipt) -> None:
+        self.ledger.add(receipt.ledger)
+        self.shards += [written.shard for written in receipt.shards]
+        self.relations.update(receipt.relations)
+        self._triplet_relations.update(receipt.triplet_relations)
+        self._texts += receipt.text_hashes
+        self._images += receipt.image_hashes
+        self._dev += receipt.dev
+
+    def report(self, source: str) -> SourceReport:
+        ledger, shards = self.ledger, self.shards
+        counts = Counts(
+            triplets=sum(shard.triplets for shard in shards),
+            images=len(np.unique(np.frombuffer(self._images, np.uint64))),
+            texts=len(np.unique(np.frombuffer(self._texts, np.uint64))),
+            relations=len(self._triplet_relations),
+            subgraphs=sum(shard.records for shard in shards if shard.kind == "subgraphs"),
+            dev=self._dev,
+            test=sum(shard.records for shard in shards if shard.kind == "held_out") - self._dev,
+        )
+        left_out, rejected = dict(sorted(ledger.left_out.items())), ledger.rejected()
+        accounted = counts.triplets + sum(left_out.values()) + rejected.total()
+        assert ledger.read == accounted, f"{source} read {ledger.read} rows and placed {accounted}"
+        if not counts.triplets:
+            raise nothing_kept(source, ledger)
+        notes = list(dict.fromkeys(ledger.notes))
+        return SourceReport(counts, ledger.read, left_out, dict(sorted(rejected.items())), notes)
+
+
+def nothing_kept(source: str, ledger: Ledger) -> UserError:
+    reasons = "".join(f", {rows:,} left out as {why}" for why, rows in ledger.left_out.items())
+    return UserError(
+        f"{source} yields no triplet: {ledger.read:,} rows read{reasons}. "
+        "Add its training data, or name the other sources with --sources."
+    )
+
+
+def finish(names: list[str], settings: Settings, max_rejected: float, workspace: Workspace) -> None:
+    """`names` are the receipts, sorted, which puts each source's together."""
+    totals: dict[str, SourceTotals] = {}
+
+    def index() -> Iterator[pa.Table]:  # one receipt at a time: there are millions of keys
+        for receipt in map(workspace.receipt, names):
+            totals.setdefault(receipt.source, SourceTotals()).add(receipt)
+            for written in receipt.shards:
+                offsets = np.cumsum([0, *written.sizes[:-1]])
+                paths = [written.shard.path] * len(offsets)
+                columns = [written.keys, paths, offsets, written.sizes, written.crcs]
+                yield pa.table(columns, schema=layout.INDEX_SCHEMA)
+
+    tables: dict[str, str] = {}
+
+    def write(name: str, schema: pa.Schema, parts: Iterable[pa.Table]) -> None:
+        with storage.committed(workspace.output(name)) as draft:
+            with pq.ParquetWriter(draft, schema, compression="zstd") as writer:
+                for part in parts:
+                    writer.write_table(part)
+            tables[name] = hashlib.sha256(draft.read_bytes()).hexdigest()
+
+    def write_rows(name: str, schema: pa.Schema, rows: list[dict[str, object]]) -> None:
+        write(name, schema, [pa.Table.from_pylist(rows, schema)])
+
+    write(layout.INDEX, layout.INDEX_SCHEMA, index())
+    ledgers = {source: total.ledger for source, total in totals.items()}
+    rejects = [{"source": s, **fields(r)} for s, ledger in ledgers.items() for r in ledger.rejects]
+    write_rows(layout.REJECTS, layout.REJECTS_SCHEMA, rejects)
+    for source, ledger in ledgers.items():
+        ledger.check_rejects(source, max_rejected)
+    pictures = sorted({pair for ledger in ledgers.values() for pair in ledger.trained_pictures})
+    rows = [{"collection": collection, "id": id} for collection, id in pictures]
+    write_rows(layout.TRAINED_PICTURES, layout.TRAINED_PICTURES_SCHEMA, rows)
+
+    manifest = Manifest(
+        format_version=layout.FORMAT_VERSION,
+        settings=asdict(settings),
+        image_size=settings.image_size,
+        relations=sorted({phrase for total in totals.values() for phrase in total.relations}),
+        sources={source: total.report(source) for source, total in totals.items()},
+        shards=[shard for total in totals.values() for shard in total.shards],
+        tables=tables,
+    )
+    workspace.remove_strays({shard.path for shard in manifest.shards})
+    write_json(workspace.output(layout.MANIFEST), manifest)

@@ -1,0 +1,81 @@
+"""What a source is given, and what its plan returns: tasks that each become a shard."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from PIL import Image
+
+from pipeline.files import File
+from pipeline.inputs import Inputs
+from pipeline.ledger import Ledger
+from pipeline.settings import Settings
+from schemas.pictures import BadPicture, encode_stored, fit, open_picture
+from schemas.records import Record
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+@dataclass(frozen=True)
+class Planning:
+    inputs: Inputs
+    settings: Settings
+    ledger: Ledger
+    scratch_url: str  # a file that the plan may write and its tasks may read
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """What a task works with. Only the task's own thread touches the ledger."""
+
+    settings: Settings
+    ledger: Ledger
+    threads: int
+
+    def parallel(self, work: Callable[[T], U], items: Iterable[T]) -> Iterator[tuple[T, U]]:
+        """Each item with its result, in order. Decoding and resizing release the GIL."""
+        with ThreadPoolExecutor(self.threads) as pool:
+            running: deque[tuple[T, Future[U]]] = deque()
+            for item in items:
+                running.append((item, pool.submit(work, item)))
+                if len(running) > 8 * self.threads:  # bounds the memory
+                    item, result = running.popleft()
+                    yield item, result.result()
+            for item, result in running:
+                yield item, result.result()
+
+    def store(self, picture: Image.Image) -> bytes:
+        return encode_stored(fit(picture, self.settings.image_size), self.settings.jpeg_quality)
+
+    def store_file(self, file: File | bytes | None) -> bytes | BadPicture:
+        if file is None or (isinstance(file, File) and not file.url):
+            return BadPicture("image_missing")
+        try:
+            return self.store(open_picture(file.read() if isinstance(file, File) else file))
+        except BadPicture as fault:
+            return BadPicture(str(fault))  # without the frames, which hold the picture
+
+
+@dataclass(frozen=True)
+class Task:
+    """Its records go to the shards of their kind that carry the task's number."""
+
+    group: str  # tasks are numbered within a group; no two groups yield the same kind
+    number: int
+    produce: Callable[[Any, Workshop], Iterable[Record]]
+    work: Any  # descriptors, never pictures: it passes through Beam's shuffle
+
+
+def divide(
+    group: str,
+    produce: Callable[[Sequence[T], Workshop], Iterable[Record]],
+    items: Sequence[T],
+    per_task: int,
+) -> Iterator[Task]:
+    """Tasks of even size, so that no shard is a stub."""
+    count = -(-len(items) // max(per_task, 1))
+    for number in range(count):
+        yield Task(group, number, produce, items[number::count])

@@ -1,0 +1,90 @@
+"""The output folder while a build is under way.
+
+A task's receipt is written after its shards, so a rerun keeps the shards that have one.
+"""
+
+import re
+from dataclasses import dataclass
+
+import msgspec
+from msgspec import Struct
+
+from pipeline.ledger import Ledger
+from pipeline.sources import SOURCES
+from schemas import storage
+from schemas.manifest import INDEX, MANIFEST, REJECTS, TRAINED_PICTURES, Shard
+from schemas.records import Kind
+
+
+class WrittenShard(Struct):
+    shard: Shard
+    keys: list[str]
+    sizes: list[int]
+    crcs: list[int]
+
+
+class Receipt(Struct):
+    """What a task, or a source's plan, did. The manifest is the sum of these."""
+
+    source: str
+    fingerprint: str  # of the settings and the input
+    ledger: Ledger
+    shards: list[WrittenShard] = []
+    relations: list[str] = []  # of all records
+    triplet_relations: list[str] = []
+    text_hashes: bytes = b""  # 64 bits each, for counting distinct ones across shards
+    image_hashes: bytes = b""
+    dev: int = 0
+
+
+def shard_path(source: str, kind: Kind, number: int) -> str:
+    folder = f"held_out/{source}" if kind == "held_out" else source
+    return f"{folder}/{'subgraphs' if kind == 'subgraphs' else 'triplets'}-{number:05d}.tar"
+
+
+@dataclass(frozen=True)
+class Workspace:
+    url: str
+
+    def output(self, name: str) -> str:
+        return storage.join(self.url, name)
+
+    def scratch(self, *names: str) -> str:
+        return storage.join(self.url, "_unfinished", *names)
+
+    def save_receipt(self, name: str, receipt: Receipt) -> None:
+        storage.write_bytes(self.scratch("receipts", name), msgspec.msgpack.encode(receipt))
+
+    def receipt(self, name: str) -> Receipt:
+        data = storage.read_bytes(self.scratch("receipts", name))
+        return msgspec.msgpack.decode(data, type=Receipt)
+
+    def keep_receipts(self, fingerprints: dict[str, str]) -> None:
+        """Forgets all work but that done for these tasks, from this input, and still in place."""
+        for name in storage.list_names(self.scratch("receipts")):
+            if not self._still_holds(name, fingerprints.get(name)):
+                storage.remove(self.scratch("receipts", name))
+
+    def _still_holds(self, name: str, fingerprint: str | None) -> bool:
+        if fingerprint is None:
+            return False
+        try:
+            receipt = self.receipt(name)
+        except msgspec.DecodeError:
+            return False
+        return receipt.fingerprint == fingerprint and all(
+            storage.size(self.output(written.shard.path)) == written.shard.bytes
+            for written in receipt.shards
+        )
+
+    def unfinish(self) -> None:
+        for name in (MANIFEST, INDEX, REJECTS, TRAINED_PICTURES):
+            storage.remove(self.output(name))
+
+    def remove_strays(self, shards: set[str]) -> None:
+        """Shards and drafts of earlier builds. Files that we did not name are left alone."""
+        ours = re.compile(rf"(triplets|subgraphs)-\d{{5,}}\.tar|{re.escape(storage.PARTIAL)}.*")
+        for folder in ("", *(f"{top}{source}/" for top in ("", "held_out/") for source in SOURCES)):
+            for name in storage.list_names(self.output(folder)):
+                if ours.fullmatch(name) and folder + name not in shards:
+                    storage.remove(self.output(folder + name))

@@ -1,0 +1,1 @@
+"""What the pipeline and the trainer share: the stored formats and the code that reads them."""

@@ -1,0 +1,90 @@
+"""The manifest and the three tables beside it. A build is finished when its manifest exists."""
+
+from typing import Any
+
+import pyarrow as pa
+from msgspec import Struct
+
+from schemas import storage
+from schemas.errors import require
+from schemas.records import Kind
+from schemas.versioned import read_versioned
+
+FORMAT_VERSION = 1
+
+MANIFEST = "manifest.json"
+INDEX = "index.parquet"
+REJECTS = "rejects.parquet"
+TRAINED_PICTURES = "trained_pictures.parquet"
+
+# One row a record, in the order of the manifest's shards and of the records within each.
+INDEX_SCHEMA = pa.schema(
+    {
+        "key": pa.string(),
+        "shard": pa.string(),
+        "offset": pa.int64(),
+        "size": pa.int64(),
+        "crc32": pa.uint32(),
+    }
+)
+REJECTS_SCHEMA = pa.schema(
+    {
+        "source": pa.string(),
+        "file": pa.string(),
+        "place": pa.string(),
+        "reason": pa.string(),
+        "rows": pa.int64(),
+    }
+)
+TRAINED_PICTURES_SCHEMA = pa.schema({"collection": pa.string(), "id": pa.int64()})
+
+
+class Shard(Struct, frozen=True):
+    path: str  # relative to the manifest
+    source: str
+    kind: Kind
+    records: int
+    triplets: int
+    bytes: int
+    sha256: str
+
+
+class Counts(Struct):
+    """What a source stored. The first four cover its triplets, training and held-out together."""
+
+    triplets: int
+    images: int
+    texts: int
+    relations: int
+    subgraphs: int
+    dev: int
+    test: int
+
+
+class SourceReport(Struct):
+    """What became of a source's rows: read = triplets stored + left out + rejected."""
+
+    counts: Counts
+    read: int
+    left_out: dict[str, int]
+    rejected: dict[str, int]
+    notes: list[str]
+
+
+class Manifest(Struct):
+    format_version: int
+    settings: dict[str, Any]
+    image_size: int
+    relations: list[str]
+    sources: dict[str, SourceReport]
+    shards: list[Shard]
+    tables: dict[str, str]  # file name to SHA-256
+
+
+def read_manifest(url: str) -> Manifest:
+    require(
+        storage.exists(storage.join(url, MANIFEST)),
+        f"{url} holds no {MANIFEST}: it is not the output of pipeline.build, "
+        "or that build did not finish.",
+    )
+    return read_versioned(storage.join(url, MANIFEST), Manifest, FORMAT_VERSION)

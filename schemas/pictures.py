@@ -1,0 +1,70 @@
+"""From a picture file to the square that CLIP sees. Building and evaluation share this."""
+
+import io
+import warnings
+
+import numpy as np
+import simplejpeg
+from cykooz_resizer import CropBox, FilterType, ResizeAlg, ResizeOptions, Resizer
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+Pixels = NDArray[np.uint8]  # height, width, RGB
+
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF")
+SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".tif", ".tiff", ".bmp", ".avif", ".mpo")
+_BICUBIC = ResizeAlg.convolution(FilterType.catmull_rom)  # the kernel of Pillow's BICUBIC
+
+# Pillow refuses above 179 million pixels, which is our limit too; below it there is nothing to say.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+class BadPicture(Exception):
+    """Its message is a short fixed label, fit for counting."""
+
+
+def open_picture(data: bytes, upright: bool = True) -> Image.Image:
+    """The RGB pixels that a viewer shows: upright, 8 bits deep, transparency over white."""
+    if not data:
+        raise BadPicture("image_empty")
+    try:
+        picture: Image.Image = Image.open(io.BytesIO(data), formats=FORMATS)
+        picture.load()
+        if upright:
+            ImageOps.exif_transpose(picture, in_place=True)
+    except UnidentifiedImageError as error:
+        raise BadPicture("not_an_image") from error
+    except Image.DecompressionBombError as error:
+        raise BadPicture("image_too_large") from error
+    except (OSError, SyntaxError, ValueError, EOFError) as error:
+        raise BadPicture("image_corrupt") from error
+    if picture.mode.startswith("I"):  # convert() would clip 16-bit grey to white
+        picture = Image.fromarray((np.asarray(picture) >> 8).clip(0, 255).astype(np.uint8))
+    if picture.has_transparency_data:
+        white = Image.new("RGBA", picture.size, "white")
+        picture = Image.alpha_composite(white, picture.convert("RGBA"))
+    return picture if picture.mode == "RGB" else picture.convert("RGB")
+
+
+def fit(picture: Image.Image, size: int) -> Pixels:
+    """CLIP's bicubic resize and centre crop, with its roundings, as one pass over the square."""
+    width, height = picture.size
+    spans = []
+    for side in (width, height):
+        resized = int(size * side / min(width, height))
+        start = round((resized - size) / 2) * side / resized
+        spans.append((start, min(size * side / resized, side - start)))
+    (left, box_width), (top, box_height) = spans
+    square = Image.new("RGB", (size, size))
+    options = ResizeOptions(_BICUBIC, crop_box=CropBox(left, top, box_width, box_height))
+    Resizer().resize_pil(picture, square, options)
+    return np.asarray(square)
+
+
+def encode_stored(pixels: Pixels, quality: int) -> bytes:
+    # At this size CLIP notices chroma subsampling and the fast DCT.
+    return simplejpeg.encode_jpeg(pixels, quality, colorsubsampling="444", fastdct=False)
+
+
+def decode_stored(jpeg: bytes) -> Pixels:
+    return simplejpeg.decode_jpeg(jpeg)

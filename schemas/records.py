@@ -1,0 +1,132 @@
+"""The records in a shard, and their bytes in a tar."""
+
+import tarfile
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from schemas.relations import IMAGE_OF
+
+Split = Literal["train", "dev", "test"]
+Kind = Literal["triplets", "pairs", "subgraphs", "held_out"]
+
+MAX_NEIGHBOURS = 3
+MAX_HOPS = 2
+TAR_BLOCK = 512
+
+
+class Entity(Struct, frozen=True, gc=False):
+    """Candidates for one end of a fact. The trainer draws one each time it is sampled."""
+
+    id: str
+    texts: tuple[str, ...] = ()
+    images: tuple[str, ...] = ()  # names of the record's members
+
+
+class Triplet(Struct, frozen=True, gc=False):
+    source: str
+    head: Entity
+    relation: str
+    tail: Entity
+    split: Split = "train"
+
+    @property
+    def entities(self) -> tuple[Entity, ...]:
+        return self.head, self.tail
+
+    @property
+    def relations(self) -> tuple[str, ...]:
+        return (self.relation,)
+
+
+class Edge(Struct, frozen=True, gc=False):
+    head: int  # a position in the subgraph's nodes
+    relation: str
+    tail: int
+
+
+class Subgraph(Struct, frozen=True, gc=False):
+    """A tree of training edges. Node 0 is its centre."""
+
+    source: str
+    nodes: tuple[Entity, ...]
+    edges: tuple[Edge, ...]
+
+    @property
+    def entities(self) -> tuple[Entity, ...]:
+        return self.nodes
+
+    @property
+    def relations(self) -> tuple[str, ...]:
+        return tuple(edge.relation for edge in self.edges)
+
+
+class Record(NamedTuple):
+    value: Triplet | Subgraph
+    members: Mapping[str, bytes]  # by what follows the key in the tar: "0.jpg", "txt"
+
+    @property
+    def kind(self) -> Kind:
+        if isinstance(self.value, Subgraph):
+            return "subgraphs"
+        if self.value.split != "train":
+            return "held_out"
+        return "pairs" if "txt" in self.members else "triplets"
+
+    @property
+    def triplet_count(self) -> int:
+        """A picture is stored once with all its captions, and counts once for each."""
+        if isinstance(self.value, Subgraph):
+            return 0
+        return len(self.value.tail.texts) if self.kind == "pairs" else 1
+
+
+def text_entity(*texts: str) -> Entity:
+    """Equal texts share an id, whichever source they came from."""
+    return Entity("text:" + "\n".join(texts), texts)
+
+
+def pair_record(source: str, picture_id: str, jpeg: bytes, captions: tuple[str, ...]) -> Record:
+    """The members are named `jpg` and `txt`, which is what open_clip's own trainer reads."""
+    triplet = Triplet(source, Entity(picture_id, images=("jpg",)), IMAGE_OF, text_entity(*captions))
+    return Record(triplet, {"jpg": jpeg, "txt": captions[0].encode()})
+
+
+def graph_record(value: Triplet | Subgraph, jpegs: Mapping[str, bytes]) -> Record:
+    """Gives each entity its picture, if `jpegs` has one under its id."""
+    entities, members = list(value.entities), {}
+    for position, entity in enumerate(entities):
+        if entity.id in jpegs:
+            members[f"{position}.jpg"] = jpegs[entity.id]
+            entities[position] = replace(entity, images=(f"{position}.jpg",))
+    if isinstance(value, Subgraph):
+        return Record(replace(value, nodes=tuple(entities)), members)
+    return Record(replace(value, head=entities[0], tail=entities[1]), members)
+
+
+def encode_record(key: str, record: Record) -> bytes:
+    """Tar entries with no owner and no time, so that equal records give equal bytes."""
+    blocks = []
+    for suffix, data in {"json": msgspec.json.encode(record.value), **record.members}.items():
+        header = tarfile.TarInfo(f"{key}.{suffix}")
+        header.size = len(data)
+        blocks += [header.tobuf(tarfile.USTAR_FORMAT), data, bytes(-len(data) % TAR_BLOCK)]
+    return b"".join(blocks)
+
+
+def decode_record(data: bytes, kind: Kind) -> tuple[str, Record]:
+    """The inverse of `encode_record`, for bytes whose checksum has been checked."""
+    key, members, position = "", {}, 0
+    while position < len(data):
+        key, _, suffix = data[position : position + 100].rstrip(b"\0").decode().partition(".")
+        size = int(data[position + 124 : position + 135], 8)
+        position += TAR_BLOCK
+        members[suffix] = data[position : position + size]
+        position += size + -size % TAR_BLOCK
+    text = members.pop("json")
+    if kind == "subgraphs":
+        return key, Record(msgspec.json.decode(text, type=Subgraph), members)
+    return key, Record(msgspec.json.decode(text, type=Triplet), members)

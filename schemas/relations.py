@@ -1,0 +1,56 @@
+"""Relations are natural phrases. One phrase is one class, whichever source it came from."""
+
+IMAGE_OF = "image of"
+CAPTION_OF = "caption of"
+
+# ConceptNet's relations, merged into the 17 of KagNet and QA-GNN.
+_CONCEPTNET_GROUPS = {
+    "is the opposite of": "Antonym DistinctFrom",
+    "is located at": "AtLocation LocatedNear",
+    "is capable of": "CapableOf",
+    "causes": "Causes CausesDesire MotivatedByGoal",
+    "is created by": "CreatedBy",
+    "is a": "IsA InstanceOf DefinedAs",
+    "desires": "Desires",
+    "has the subevent": "HasSubevent HasFirstSubevent HasLastSubevent HasPrerequisite Entails "
+    "MannerOf",
+    "is part of": "PartOf HasA",
+    "is used in the context of": "HasContext",
+    "has the property": "HasProperty",
+    "is made of": "MadeOf",
+    "is not capable of": "NotCapableOf",
+    "does not desire": "NotDesires",
+    "can be": "ReceivesAction",
+    "is related to": "RelatedTo SimilarTo Synonym",
+    "is used for": "UsedFor",
+}
+CONCEPTNET = {
+    f"/r/{name}": phrase for phrase, names in _CONCEPTNET_GROUPS.items() for name in names.split()
+}
+CONCEPTNET_REVERSED = ("/r/HasA", "/r/MotivatedByGoal")
+
+VISUALSEM = {
+    "IsA": "is a",
+    "HasA": "has the part",
+    "RelatedTo": "is related to",
+    "UsedFor": "is used for",
+    "UsedBy": "is used by",
+    "SubjectOf": "is the subject of",
+    "ReceivesAction": "can be",
+    "MadeOf": "is made of",
+    "HasProperty": "has the property",
+    "GlossRelated": "is described with",
+    "Synonym": "is a synonym of",
+    "PartOf": "is part of",
+    "AtLocation": "is located at",
+}
+
+# The 50 predicates of VG150 (Xu et al. 2017).
+VISUAL_GENOME = (
+    "above", "across", "against", "along", "and", "at", "attached to", "behind", "belonging to",
+    "between", "carrying", "covered in", "covering", "eating", "flying in", "for", "from",
+    "growing on", "hanging from", "has", "holding", "in", "in front of", "laying on", "looking at",
+    "lying on", "made of", "mounted on", "near", "of", "on", "on back of", "over", "painted on",
+    "parked on", "part of", "playing", "riding", "says", "sitting on", "standing on", "to", "under",
+    "using", "walking in", "walking on", "watching", "wearing", "wears", "with",
+)  # fmt: skip

@@ -1,0 +1,71 @@
+"""Reading and writing at a path or an fsspec URL."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from fsspec import url_to_fs
+from fsspec.implementations.local import LocalFileSystem
+
+PARTIAL = ".partial-"
+
+
+def join(url: str, *names: str) -> str:
+    return "/".join([url.rstrip("/"), *names])
+
+
+def exists(url: str) -> bool:
+    fs, path = url_to_fs(url)
+    fs.invalidate_cache()  # other processes write here too
+    return fs.exists(path)
+
+
+def size(url: str) -> int | None:
+    """None if there is no such file."""
+    fs, path = url_to_fs(url)
+    try:
+        return fs.size(path)
+    except FileNotFoundError:
+        return None
+
+
+def list_names(url: str) -> list[str]:
+    fs, path = url_to_fs(url)
+    fs.invalidate_cache()
+    if not fs.isdir(path):
+        return []
+    return sorted(name.rstrip("/").rpartition("/")[2] for name in fs.ls(path, detail=False))
+
+
+def remove(url: str) -> None:
+    fs, path = url_to_fs(url)
+    with suppress(FileNotFoundError):
+        fs.rm(path, recursive=True)
+
+
+def read_bytes(url: str, start: int | None = None, end: int | None = None) -> bytes:
+    fs, path = url_to_fs(url)
+    return fs.cat_file(path, start=start, end=end)
+
+
+@contextmanager
+def committed(url: str) -> Iterator[Path]:
+    """Yields a local path to write. The file appears at `url` whole, or not at all."""
+    fs, path = url_to_fs(url)
+    folder = os.path.dirname(path) if isinstance(fs, LocalFileSystem) else None
+    if folder:
+        os.makedirs(folder, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder) as scratch:
+        draft = Path(scratch, "file")
+        yield draft
+        if folder:
+            os.replace(draft, path)
+        else:
+            fs.put_file(str(draft), path)
+
+
+def write_bytes(url: str, data: bytes) -> None:
+    with committed(url) as draft:
+        draft.write_bytes(data)
