@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.table import Table
 
 SECONDS_BETWEEN_LINES = 10
@@ -37,7 +37,6 @@ def progress(unit: str) -> Iterator[Callable[[int, int, str], None]]:
         BarColumn(bar_width=20),
         MofNCompleteColumn(),
         TextColumn(f"{unit} {{task.description}}", markup=False),
-        TimeRemainingColumn(),
         console=Console(stderr=True),
         disable=not terminal,
     )

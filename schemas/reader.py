@@ -3,6 +3,7 @@
 import hashlib
 import zlib
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 
 import numpy as np
@@ -54,6 +55,11 @@ class Build:
             size == shard.bytes,
             f"{url} is cut short or changed: it has {size:,} bytes, not {shard.bytes:,}.",
         )
+
+    def check_sizes(self, rank: int = 0, ranks: int = 1) -> None:
+        """Finds a missing or cut shard now, instead of hours into a run."""
+        with ThreadPoolExecutor(16) as pool:
+            list(pool.map(self.check_size, self.manifest.shards[rank::ranks]))
 
     def read(self, numbers: Iterable[int]) -> Iterator[tuple[str, Record]]:
         """Keys and records, in the order asked for. Neighbours share one range read."""

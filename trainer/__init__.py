@@ -1,0 +1,1 @@
+"""Trains Knowledge-CLIP from shards."""

@@ -1,0 +1,130 @@
+"""Checkpoints: safetensors and JSON, so loading one needs no flags and runs no code."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import open_clip
+import torch
+from fsspec import url_to_fs
+from fsspec.implementations.local import LocalFileSystem
+from msgspec import Struct
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from schemas import storage
+from schemas.errors import UserError, require
+from schemas.manifest import TRAINED_PICTURES
+from schemas.versioned import read_versioned, write_json
+from trainer.model.config import ModelConfig
+from trainer.model.knowledge_clip import KnowledgeClip
+
+FORMAT_VERSION = 1
+DESCRIPTION = "checkpoint.json"  # written last: a folder without it is an unfinished save
+WEIGHTS, MOMENTS = "model.safetensors", "optimizer.safetensors"
+
+
+class Description(Struct):
+    format_version: int
+    step: int
+    model: ModelConfig
+    run: dict[str, Any]  # the data and the settings, which a resumed run must repeat
+    tasks: list[str] = []  # those that it was fine-tuned on, in order
+
+
+def _folders(run_url: str) -> list[str]:
+    root = storage.join(run_url, "checkpoints")
+    names = [name for name in storage.list_names(root) if re.fullmatch(r"step-\d{8}", name)]
+    return [storage.join(root, name) for name in names]
+
+
+def _is_whole(folder: str) -> bool:
+    return storage.exists(storage.join(folder, DESCRIPTION))
+
+
+def latest(run_url: str) -> str | None:
+    return next(filter(_is_whole, reversed(_folders(run_url))), None)
+
+
+def find(url: str) -> str:
+    """One checkpoint's folder, from that or from the folder of its run."""
+    folder = url if _is_whole(url) else latest(url)
+    if folder is None:
+        raise UserError(f"{url} holds no checkpoint. Give the --output folder of a training run.")
+    return folder
+
+
+def describe(folder: str) -> Description:
+    return read_versioned(storage.join(folder, DESCRIPTION), Description, FORMAT_VERSION)
+
+
+def save(
+    run_url: str,
+    description: Description,
+    model: KnowledgeClip,
+    optimizer: torch.optim.Optimizer,
+    trained_pictures: bytes,
+    keep: int,
+) -> None:
+    folder = storage.join(run_url, "checkpoints", f"step-{description.step:08d}")
+    moments = {
+        f"{name}/{key}": value
+        for name, weight in model.named_parameters()
+        for key, value in optimizer.state.get(weight, {}).items()
+    }
+    for name, tensors in ((WEIGHTS, model.state_dict()), (MOMENTS, moments)):
+        with storage.committed(storage.join(folder, name)) as draft, _blamed(folder, "written"):
+            save_file({key: value.contiguous() for key, value in tensors.items()}, draft)
+    storage.write_bytes(storage.join(folder, TRAINED_PICTURES), trained_pictures)
+    write_json(storage.join(folder, DESCRIPTION), description)
+
+    kept = list(filter(_is_whole, _folders(run_url)))[-keep:]
+    for old in _folders(run_url):
+        if old not in kept:
+            storage.remove(storage.join(old, DESCRIPTION))  # first, in case we are killed here
+            storage.remove(old)
+
+
+def load_model(url: str) -> KnowledgeClip:
+    folder = find(url)
+    config = describe(folder).model
+    with torch.device("meta"):  # no time spent on a random start
+        clip = open_clip.CLIP(**config.clip)
+        model = KnowledgeClip(config, clip)
+    clip.attn_mask = torch.full(clip.attn_mask.shape, -torch.inf).triu(1)  # not among the weights
+    weights = _read(storage.join(folder, WEIGHTS))
+    require(
+        {name: x.shape for name, x in weights.items()}
+        == {name: x.shape for name, x in model.state_dict().items()},
+        f"{folder}: the weights do not fit the model that {DESCRIPTION} describes.",
+    )
+    model.load_state_dict(weights, assign=True)
+    return model.eval()
+
+
+def load_moments(folder: str, model: KnowledgeClip, optimizer: torch.optim.Optimizer) -> None:
+    weights = dict(model.named_parameters())
+    for label, value in _read(storage.join(folder, MOMENTS)).items():
+        name, key = label.split("/")
+        optimizer.state[weights[name]][key] = value.to(model.device)
+
+
+def _read(url: str) -> dict[str, Tensor]:
+    fs, path = url_to_fs(url)
+    require(fs.exists(path), f"{url} is missing.")
+    with tempfile.TemporaryDirectory() as scratch, _blamed(url, "read"):
+        if not isinstance(fs, LocalFileSystem):
+            fs.get_file(path, path := f"{scratch}/file")
+        # Copies: the file is mapped, and a later save removes it.
+        return {name: tensor.clone() for name, tensor in load_file(path).items()}
+
+
+@contextmanager
+def _blamed(url: str, verb: str) -> Iterator[None]:
+    try:
+        yield
+    except SafetensorError as error:
+        raise UserError(f"{url} cannot be {verb}: {error}") from error

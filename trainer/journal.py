@@ -1,0 +1,41 @@
+"""A run's JSON Lines logs."""
+
+import json
+import math
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from fsspec import url_to_fs
+from fsspec.implementations.local import LocalFileSystem
+
+from schemas import storage
+
+
+class Journal:
+    """Appends at once on a disk. An object store cannot append, so it gets a copy at each save."""
+
+    def __init__(self, url: str, last_step: int) -> None:
+        """Keeps the lines up to `last_step`: a killed run may have logged past its checkpoint."""
+        fs, path = url_to_fs(url)
+        self._url = url
+        self._scratch = None if isinstance(fs, LocalFileSystem) else tempfile.TemporaryDirectory()
+        self._path = Path(self._scratch.name, "log") if self._scratch else Path(path)
+        lines = storage.read_bytes(url).splitlines(keepends=True) if storage.exists(url) else []
+        whole = [line for line in lines if line.endswith(b"\n")]
+        kept = [line for line in whole if json.loads(line)["step"] <= last_step]
+        storage.write_bytes(str(self._path), b"".join(kept))
+
+    def append(self, rows: list[dict[str, Any]]) -> None:
+        with self._path.open("a") as file:
+            for row in rows:
+                print(json.dumps({name: _valid(value) for name, value in row.items()}), file=file)
+
+    def publish(self) -> None:
+        if self._scratch:
+            storage.write_bytes(self._url, self._path.read_bytes())
+
+
+def _valid(value: object) -> object:
+    """JSON has no NaN."""
+    return None if isinstance(value, float) and not math.isfinite(value) else value

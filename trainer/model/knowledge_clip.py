@@ -1,0 +1,67 @@
+"""Knowledge-CLIP: Y and R of any triplet, whole or in part."""
+
+import math
+
+import open_clip
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from trainer.model.config import ModelConfig
+from trainer.model.fusion import Fusion
+from trainer.model.queries import FusionInputs, Inputs, Packer
+from trainer.model.towers import Encoded, Towers
+
+FIRST_SCALE, MAX_SCALE = 30, 100
+
+
+class KnowledgeClip(nn.Module):
+    def __init__(self, config: ModelConfig, clip: open_clip.CLIP) -> None:
+        super().__init__()
+        self.config, self.packer = config, Packer(config)
+        width = config.fusion_width
+        self.towers = Towers(config, clip)
+        self.fusion = Fusion(config, self.towers.image_width, self.towers.text_width)
+        # Zero, so that training starts from CLIP's embeddings instead of wrecking them.
+        self.projection = nn.Parameter(torch.zeros(config.clip["embed_dim"], width))
+        self.relation_hidden = nn.Sequential(nn.Linear(width, width), nn.GELU())
+        self.relation_weight = nn.Parameter(torch.randn(len(config.relations), width) * 0.02)
+        self.relation_bias = nn.Parameter(torch.zeros(len(config.relations)))
+        self.gate = nn.Linear(width, 1)
+        self.log_scale = nn.Parameter(torch.tensor(math.log(FIRST_SCALE)))
+
+    def forward(self, inputs: Inputs) -> dict[str, Tensor]:
+        """Y or R for each named list of queries that was packed."""
+        return self.fuse(self.towers(inputs.towers), inputs.fusion)
+
+    def fuse(
+        self, encoded: Encoded, inputs: FusionInputs, bypass: bool = False
+    ) -> dict[str, Tensor]:
+        """`bypass` skips the fusion layers, which changes no Y while `equals_clip` holds."""
+        y = F.embedding(inputs.entities, F.pad(encoded.embeddings, (0, 0, 1, 0))).sum(1)
+        answers = {}
+        if not bypass:
+            read = self.fusion(encoded, inputs)
+            y = y + F.linear(read, self.projection) * read.shape[1] ** -0.5
+            answers = {name: read.index_select(0, rows) for name, rows in inputs.r.items()}
+        y = F.normalize(y)
+        return answers | {name: y.index_select(0, rows) for name, rows in inputs.y.items()}
+
+    def relation_logits(self, r: Tensor) -> Tensor:
+        return F.linear(self.relation_hidden(r), self.relation_weight, self.relation_bias).float()
+
+    def equals_clip(self) -> bool:
+        return not self.projection.any()
+
+    @property
+    def device(self) -> torch.device:
+        return self.projection.device
+
+    @torch.no_grad()
+    def cap_scale(self) -> None:
+        """After each update: a clamp in the loss would leave the scale stuck at its cap."""
+        self.log_scale.clamp_(max=math.log(MAX_SCALE))
+
+    def recompute_activations(self) -> None:
+        self.towers.clip.set_grad_checkpointing()
+        self.fusion.recompute = True

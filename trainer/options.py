@@ -1,0 +1,105 @@
+"""The flags that pre-training and fine-tuning share. No torch here, so that --help is quick."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from schemas.errors import require
+
+Precision = Literal["auto", "bf16", "fp32"]
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """The CLIP to start from."""
+
+    backbone: str = "ViT-B-32-quickgelu"
+    """An open_clip ViT; or paper (ViT-L/14); or tiny, the demo's model."""
+    pretrained: str | None = None
+    """An open_clip tag or a weights file; none for random weights. By default openai."""
+
+    @property
+    def weights(self) -> str | None:
+        if self.pretrained is None:
+            return None if self.backbone == "tiny" else "openai"
+        return None if self.pretrained.lower() == "none" else self.pretrained
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What decides the result. A run resumes only with the same recipe."""
+
+    steps: int = 1000
+    """Optimizer steps."""
+    batch_size: int = 32
+    """Samples in a step, over all ranks."""
+    seed: int = 0
+    """Decides the new layers' start, the order of the data and every draw."""
+    tower_lr: float | None = None
+    """Peak learning rate of CLIP's towers. By default 1e-5, or 1e-3 with --backbone tiny."""
+    new_lr: float | None = None
+    """Peak learning rate of the other layers. By default 1e-4, or 1e-3 with --backbone tiny."""
+    warmup_steps: int | None = None
+    """Before the cosine decay. By default a tenth of the steps, and 2,000 at most."""
+    weight_decay: float = 0.05
+    """AdamW's, on matrices only."""
+    max_grad_norm: float = 5.0
+    """Gradients are clipped to this norm."""
+    drop_path: float = 0.1
+    """How often a fusion layer's branch skips a sequence."""
+    freeze: Literal["none", "image", "text", "both"] = "none"
+    """Towers that do not train."""
+
+    def __post_init__(self) -> None:
+        _at_least(self, 1, "steps", "batch_size")
+        _at_least(self, 0, "tower_lr", "new_lr", "warmup_steps", "weight_decay")
+        require(self.max_grad_norm > 0, "--max-grad-norm must be above 0.")
+        require(0 <= self.drop_path < 1, "--drop-path must be at least 0 and less than 1.")
+
+
+@dataclass(frozen=True)
+class Execution:
+    """How the work is done. These may change when a run resumes."""
+
+    precision: Precision = "auto"
+    """auto is bf16 where the processor multiplies it natively, else fp32. Weights stay fp32."""
+    micro_batch_size: int | None = None
+    """Samples that a rank holds at once. The gradients stay those of the whole batch."""
+    recompute_activations: bool = False
+    """Activation checkpointing: less memory for about a third more time."""
+    workers: int | None = None
+    """Loader processes for each rank. By default up to 8 on a GPU, and none on a CPU."""
+    save_every: int = 1000
+    """Steps between checkpoints. The last step is always saved."""
+    save_minutes: float = 30
+    """Also save after this long."""
+    keep: int = 2
+    """How many checkpoints to keep."""
+
+    def __post_init__(self) -> None:
+        _at_least(self, 1, "micro_batch_size", "save_every", "keep")
+        _at_least(self, 0, "workers", "save_minutes")
+
+
+@dataclass(frozen=True)
+class LossWeights:
+    """A weight of 0 turns a loss off."""
+
+    e2e_weight: float = 1.0
+    """Y(h,r,-) against Y(-,-,t)."""
+    e2r_weight: float = 1.0
+    """The relation, from R(h,-,t)."""
+    g2e_weight: float = 1.0
+    """A node against the messages from its subgraph."""
+    kd_weight: float = 1.0
+    """Distillation from the starting CLIP. It is off without pretrained weights."""
+
+    def __post_init__(self) -> None:
+        _at_least(self, 0, *vars(self))
+        require(any(vars(self).values()), "At least one loss needs a weight above 0.")
+
+
+def _at_least(options: object, least: int, *names: str) -> None:
+    for name in names:
+        value = getattr(options, name)
+        flag = name.replace("_", "-")
+        require(value is None or value >= least, f"--{flag} must be at least {least}.")

@@ -1,0 +1,1 @@
+"""Pre-training on graphs and pairs: its losses, its held-out scores, and its set-up."""

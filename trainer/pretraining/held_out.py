@@ -1,0 +1,62 @@
+"""Scores a model on the dev triplets of a build, while it trains."""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+
+from schemas.hashing import stable_hash
+from schemas.reader import Build
+from schemas.records import Triplet
+from trainer.data.collate import identities
+from trainer.data.samples import Sample, draw_triplet
+from trainer.embedding import answer
+from trainer.pretraining.losses import no_negatives, same_entity, same_modality
+from trainer.model.knowledge_clip import KnowledgeClip
+from trainer.model.queries import Query, longs
+from trainer.options import Precision
+from trainer.ranking import ranks
+
+TRIPLETS_A_SOURCE = 512
+
+
+def dev_samples(build: Build) -> dict[str, list[Sample]]:
+    """The same samples and draws whatever the run's seed, so that runs can be compared."""
+    samples: dict[str, list[Sample]] = defaultdict(list)
+    for shard, numbers in build.shards("held_out"):
+        wanted = TRIPLETS_A_SOURCE - len(samples[shard.source])
+        samples[shard.source] += [
+            draw_triplet(record, stable_hash(key))
+            for key, record in build.read(numbers[: 2 * wanted])
+            if isinstance(record.value, Triplet) and record.value.split == "dev"
+        ][:wanted]
+    return {source: found for source, found in samples.items() if found}
+
+
+def score(
+    model: KnowledgeClip, samples: dict[str, list[Sample]], precision: Precision
+) -> list[dict[str, Any]]:
+    return [{"source": name, **_score(model, group, precision)} for name, group in samples.items()]
+
+
+@torch.no_grad()
+def _score(model: KnowledgeClip, samples: list[Sample], precision: Precision) -> dict[str, Any]:
+    """Each tail is ranked among the samples' distinct tails of its modality, filtered."""
+    queries = [Query(s.head.part, s.relation) for s in samples]
+    queries += [Query(tail=s.tail.part) for s in samples]
+    asked, tails_y = answer(model, queries, precision).cpu().chunk(2)
+    r = answer(model, [Query(s.head.part, None, s.tail.part) for s in samples], precision, r=True)
+    relations = longs([model.config.relations.index(s.relation) for s in samples])
+
+    heads, tails = identities([s.head for s in samples]), identities([s.tail for s in samples])
+    alike = same_modality(tails, tails)
+    repeats = (same_entity(tails, tails) & alike).tril(-1).any(1)
+    rivals = alike & ~repeats & ~no_negatives(heads, relations, tails)
+    rank = ranks(asked @ tails_y.T, torch.eye(len(samples), dtype=torch.bool), rivals)
+    guessed = model.relation_logits(r).argmax(1).cpu()
+    return {
+        "triplets": len(samples),
+        "tail_accuracy": (rank == 1).float().mean().item(),
+        "tail_mrr": (1 / rank).mean().item(),
+        "relation_accuracy": (guessed == relations).float().mean().item(),
+    }

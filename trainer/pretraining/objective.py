@@ -1,0 +1,69 @@
+"""The pre-training objective: E2E + E2R + G2E + KD."""
+
+import torch
+from torch import Tensor
+
+from trainer.pretraining import losses
+from trainer.data.collate import Batch
+from trainer.pretraining.losses import Ends
+from trainer.model.knowledge_clip import KnowledgeClip
+from trainer.model.towers import Towers
+from trainer.objective import Features, Objective
+from trainer.options import LossWeights
+
+
+class Pretraining(Objective):
+    def __init__(
+        self, model: KnowledgeClip, teacher: Towers | None, weights: LossWeights, has_pairs: bool
+    ) -> None:
+        super().__init__()
+        self.model, self.weights, self.has_pairs = model, weights, has_pairs
+        self.teacher = teacher and teacher.requires_grad_(False)
+
+    def forward(self, batch: Batch) -> Features:
+        model = self.model
+        answers = model(batch.inputs)
+        gates = model.gate(answers.pop("edges")).float().sigmoid()[:, 0]
+        features = {
+            "relation_logits": model.relation_logits(answers.pop("links")),
+            "graph_features": losses.graph_features(answers["nodes"], gates, batch.walks),
+            "log_scale": model.log_scale.repeat(1),
+        }
+        if self.teacher is not None:
+            taught = batch.taught
+            inputs = taught.texts._replace(images=batch.inputs.towers.images[taught.pictures])
+            with torch.no_grad():
+                features["teacher"] = self.teacher(inputs, keep_tokens=False).embeddings[
+                    taught.rows
+                ]
+        return answers | features | batch.labels
+
+    def losses(self, features: Features) -> dict[str, Tensor]:
+        scale, relations = features["log_scale"].mean().exp(), features["relations"]
+        queries = Ends(features["queries"], features["head_identities"])
+        tails = Ends(features["tails"], features["tail_identities"])
+        nodes = Ends(features["nodes"], features["node_identities"])
+        logits = features["relation_logits"]
+        terms = {
+            "e2e": losses.e2e(queries, relations, tails, scale),
+            "e2r": losses.e2r(logits, relations),
+            "g2e": losses.g2e(
+                features["graph_features"], nodes, features["subgraphs"], tails, scale
+            ),
+            "kd": self._distillation(features),
+        }
+        weighted = [term * getattr(self.weights, f"{name}_weight") for name, term in terms.items()]
+        accuracy = (logits.argmax(1) == relations).float().mean()
+        loss = torch.stack(weighted).sum()
+        return {"loss": loss, **terms, "relation_accuracy": accuracy, "scale": scale}
+
+    def _distillation(self, features: Features) -> Tensor:
+        student = features["student"]
+        if self.teacher is None:
+            return student.new_zeros(())
+        teacher = features["teacher"]
+        loss = losses.kd_cosine(student, teacher)
+        if self.has_pairs:
+            pairs = (rows.unflatten(0, (-1, 2)) for rows in (student, teacher))
+            loss = loss + losses.kd_similarity(*pairs, self.teacher.clip.logit_scale.exp())
+        return loss

@@ -1,0 +1,93 @@
+"""Joins shards, model and objective into a run."""
+
+from dataclasses import asdict
+from functools import partial
+
+from schemas.hashing import stable_hash
+from schemas.manifest import TRAINED_PICTURES
+from schemas.reader import Build
+from trainer import checkpoints
+from trainer.data.collate import Batch, collate
+from trainer.data.stream import Stream
+from trainer.hardware import World, join_world
+from trainer.loop import Course, train
+from trainer.model.backbones import load_clip, start_model
+from trainer.model.knowledge_clip import KnowledgeClip
+from trainer.model.queries import Packer
+from trainer.model.towers import Towers
+from trainer.options import Backbone, Execution, LossWeights, Recipe
+from trainer.pretraining import held_out
+from trainer.pretraining.objective import Pretraining
+from trainer.run import Run
+
+
+def pretrain(
+    shards: str,
+    output: str,
+    evaluate_every: int,
+    start: Backbone,
+    recipe: Recipe,
+    weights: LossWeights,
+    execution: Execution,
+) -> None:
+    build = Build(shards)
+    stream = Stream(build, recipe.batch_size, recipe.seed, subgraphs=weights.g2e_weight > 0)
+    checksum = stable_hash(*(shard.sha256 for shard in build.manifest.shards))
+    with join_world() as world:
+        run = Run(
+            output,
+            recipe,
+            execution,
+            world,
+            shards=f"the build with checksum {checksum:016x}",
+            backbone=start.backbone,
+            pretrained=start.weights,
+            **asdict(weights),
+        )
+        if run.finished:
+            return
+        build.check_sizes(world.rank, world.size)
+        if run.resumed:
+            model = checkpoints.load_model(run.resumed)
+        else:
+            model = start_model(start.backbone, start.weights, build.manifest.relations)
+        teacher = _teacher(model) if weights.kd_weight else None
+        _describe(stream, teacher, world)
+        dev = held_out.dev_samples(build) if world.leads else {}
+        course = Course(
+            Pretraining(model, teacher, weights, has_pairs=stream.counts["pairs"] > 0),
+            prepare=Batches(stream, model),
+            trained_pictures=build.table_bytes(TRAINED_PICTURES),
+            details=stream.progress,
+            evaluate=partial(held_out.score, model, dev, execution.precision),
+            evaluate_every=evaluate_every,
+        )
+        train(run, course)
+
+
+class Batches:
+    """Goes to the loader's workers, so it holds no weights."""
+
+    def __init__(self, stream: Stream, model: KnowledgeClip) -> None:
+        self._stream, self._packer = stream, Packer(model.config)
+        self._classes = {phrase: number for number, phrase in enumerate(model.config.relations)}
+
+    def __call__(self, step: int, piece: int, pieces: int) -> Batch:
+        return collate(*self._stream.samples(step, piece, pieces), self._packer, self._classes)
+
+
+def _teacher(model: KnowledgeClip) -> Towers | None:
+    config = model.config
+    if config.pretrained is None:
+        return None
+    return Towers(config, load_clip(config.backbone, config.pretrained)[0]).eval()
+
+
+def _describe(stream: Stream, teacher: Towers | None, world: World) -> None:
+    triplets, pairs, subgraphs = stream.counts.values()
+    world.say(f"A batch is {triplets} graph triplets, {pairs} pairs and {subgraphs} subgraphs.")
+    if not (triplets and pairs):
+        absent, present = ("pairs", "graph triplets") if triplets else ("graph", "pairs")
+        world.say(f"The shards hold no {absent}, so {present} fill the batch.")
+    if teacher is None:
+        world.say("KD is off: it needs pretrained weights and a weight above 0.")

@@ -1,0 +1,47 @@
+"""Pre-train Knowledge-CLIP on the shards of pipeline.build. The same command again resumes.
+
+Example:
+
+    torchrun trainer/train.py --shards out/shards --output out/run --steps 60 --batch-size 32
+"""
+
+from dataclasses import dataclass, field
+
+import tyro
+
+from schemas.errors import reported, require
+from trainer.options import Backbone, Execution, LossWeights, Recipe
+
+
+@dataclass(frozen=True)
+class Command:
+    shards: str
+    """The output of pipeline.build."""
+    output: str
+    """Where checkpoints and logs go."""
+    evaluate_every: int = 1000
+    """Steps between scores on the held-out dev triplets. The first and last are always scored."""
+    start: Backbone = field(default_factory=Backbone)
+    recipe: Recipe = field(default_factory=Recipe)
+    weights: LossWeights = field(default_factory=LossWeights)
+    execution: Execution = field(default_factory=Execution)
+
+    def __post_init__(self) -> None:
+        size = self.recipe.batch_size
+        require(size % 4 == 0, f"--batch-size {size} is not a multiple of 4: a quarter is pairs.")
+        require(self.evaluate_every >= 1, "--evaluate-every must be at least 1.")
+
+
+def main(argv: list[str] | None = None) -> None:
+    with reported():
+        flat = (tyro.conf.OmitArgPrefixes,)
+        command = tyro.cli(Command, args=argv, description=__doc__, config=flat)
+        from trainer.pretraining.setup import (
+            pretrain,
+        )  # here, so that --help does not wait for torch
+
+        pretrain(**vars(command))
+
+
+if __name__ == "__main__":
+    main()
