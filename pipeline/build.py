@@ -5,6 +5,7 @@ Flags that are not listed here go to Beam. Example:
     python -m pipeline.build --input data --output out/shards
 """
 
+import logging
 from dataclasses import dataclass, field
 
 import tyro
@@ -47,6 +48,7 @@ def main(argv: list[str] | None = None) -> None:
 
 
 def build(command: Command, beam_flags: list[str]) -> None:
+    logging.getLogger().addFilter(lambda record: "apitools" not in record.getMessage())
     # Imported here so that --help does not wait for Beam.
     from pipeline.job import Job
     from pipeline.launch import beam_options, launch

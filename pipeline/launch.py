@@ -49,10 +49,22 @@ def launch(job: Job, options: PipelineOptions) -> None:
         with _watching(workspace):
             pipeline.run().wait_until_finish()
     except Exception as error:
-        if not storage.exists(workspace.scratch(ERROR)):
-            raise
-        raise UserError(storage.read_bytes(workspace.scratch(ERROR)).decode()) from error
+        cause = _cause(error, workspace)
+        started = storage.list_names(workspace.scratch("receipts"))
+        if set(started) <= set(job.sources):  # only plans, so nothing to go on from
+            storage.remove(workspace.scratch())
+        raise cause from None
     storage.remove(workspace.scratch())
+
+
+def _cause(error: Exception, workspace: Workspace) -> BaseException:
+    """What a worker raised, from under the runner's wrapping."""
+    if storage.size(workspace.scratch(ERROR)):
+        return UserError(storage.read_bytes(workspace.scratch(ERROR)).decode())
+    inner: BaseException | None = error
+    while inner and not isinstance(inner, UserError | OSError | KeyboardInterrupt):
+        inner = inner.__cause__ or inner.__context__
+    return inner or error
 
 
 @contextmanager

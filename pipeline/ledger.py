@@ -38,8 +38,13 @@ class Ledger(Struct):
         """One picture's id in each collection that has it."""
         self.trained_pictures += [(name, id) for name, id in ids.items() if id is not None]
 
-    def caption(self, text: str | None, file: str, place: str) -> str:
+    def caption(self, text: str | bytes | None, file: str, place: str) -> str:
         """The text with its white space tidied; or "", having rejected it."""
+        try:
+            text = text.decode("utf-8-sig") if isinstance(text, bytes) else text
+        except UnicodeDecodeError:
+            self.reject(file, place, "not_utf8")
+            return ""
         text = " ".join((text or "").split())
         if text and len(text) <= MAX_TEXT_LENGTH:
             return text

@@ -29,7 +29,7 @@ class Sample(NamedTuple):
     file: str
     key: str
     picture: File | bytes | None
-    caption: str | None
+    caption: str | bytes | None
 
 
 class Metadata(Struct):
@@ -101,9 +101,9 @@ def _grouped_samples(file: str, members: Iterable[tuple[str, File | bytes]]) -> 
     for key, group in groupby(members, key=lambda member: member[0].rpartition(".")[0]):
         found = {name.rpartition(".")[2].lower(): content for name, content in group}
         picture = next((found[suffix] for suffix in ENCODINGS if suffix in found), None)
-        caption = None
+        caption: str | bytes | None = None
         if "txt" in found:
-            caption = text(found["txt"]).decode("utf-8-sig", errors="replace")
+            caption = text(found["txt"])
         elif "json" in found and (metadata := parse_item(Raw(text(found["json"])), Metadata)):
             caption = metadata.caption
         yield Sample(file, key.removeprefix("./"), picture, caption)

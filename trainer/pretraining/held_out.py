@@ -1,20 +1,23 @@
 """Scores a model on the dev triplets of a build, while it trains."""
 
+import json
 from collections import defaultdict
 from typing import Any
 
 import torch
 
+from schemas import storage
+from schemas.console import print_table
 from schemas.hashing import stable_hash
 from schemas.reader import Build
 from schemas.records import Triplet
 from trainer.data.collate import identities
 from trainer.data.samples import Sample, draw_triplet
 from trainer.embedding import answer
-from trainer.pretraining.losses import no_negatives, same_entity, same_modality
 from trainer.model.knowledge_clip import KnowledgeClip
 from trainer.model.queries import Query, longs
 from trainer.options import Precision
+from trainer.pretraining.losses import no_negatives, same_entity, same_modality
 from trainer.ranking import ranks
 
 TRIPLETS_A_SOURCE = 512
@@ -37,6 +40,27 @@ def score(
     model: KnowledgeClip, samples: dict[str, list[Sample]], precision: Precision
 ) -> list[dict[str, Any]]:
     return [{"source": name, **_score(model, group, precision)} for name, group in samples.items()]
+
+
+def print_change(log_url: str) -> None:
+    """The first scores of a run beside its last."""
+    rows = [json.loads(line) for line in storage.read_bytes(log_url).splitlines()]
+    first = {row["source"]: row for row in reversed(rows)}
+    last = {row["source"]: row for row in rows}
+    table = [
+        [
+            source,
+            row["triplets"],
+            name.replace("_", " "),
+            f"{first[source][name]:.3f}",
+            f"{value:.3f}",
+        ]
+        for source, row in last.items()
+        for name, value in row.items()
+        if isinstance(value, float)
+    ]
+    if table:
+        print_table(["held out (dev)", "triplets", "score", "before", "after"], table)
 
 
 @torch.no_grad()

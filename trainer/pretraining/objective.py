@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from trainer.pretraining import losses
 from trainer.data.collate import Batch
-from trainer.pretraining.losses import Ends
 from trainer.model.knowledge_clip import KnowledgeClip
 from trainer.model.towers import Towers
 from trainer.objective import Features, Objective
 from trainer.options import LossWeights
+from trainer.pretraining import losses
+from trainer.pretraining.losses import Ends
 
 
 class Pretraining(Objective):

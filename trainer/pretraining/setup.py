@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from functools import partial
 
+from schemas import storage
 from schemas.hashing import stable_hash
 from schemas.manifest import TRAINED_PICTURES
 from schemas.reader import Build
@@ -63,6 +64,8 @@ def pretrain(
             evaluate_every=evaluate_every,
         )
         train(run, course)
+        if dev:
+            held_out.print_change(storage.join(output, "held_out.jsonl"))
 
 
 class Batches:

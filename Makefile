@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DEMO := out/demo
+
+.PHONY: demo test lint
+
+# The whole job on a small synthetic world: offline, and under three minutes on two cores.
+demo: .venv/installed
+	rm -rf $(DEMO)
+	$(BIN)/python -m pipeline.synthetic --output $(DEMO)/data
+	$(BIN)/python -m pipeline.build --input $(DEMO)/data --output $(DEMO)/shards \
+		--held-out 0.2 --triplets-per-node 3
+	$(BIN)/python -m pipeline.shards verify $(DEMO)/shards
+	$(BIN)/python -m torch.distributed.run --standalone --local-addr 127.0.0.1 trainer/train.py \
+		--shards $(DEMO)/shards --output $(DEMO)/run --backbone tiny --steps 500 --batch-size 64
+
+test: .venv/installed
+	$(BIN)/python -m pytest
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11 ...")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@

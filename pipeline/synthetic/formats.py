@@ -1,0 +1,164 @@
+"""The world as the files of VisualSem, Visual Genome, ConceptNet, CC3M and COCO."""
+
+import gzip
+import hashlib
+import io
+import json
+import tarfile
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from random import Random
+
+from pipeline.synthetic import world
+from pipeline.synthetic.world import THINGS, Scene, Thing
+
+# An archive's name and its members. With no name, the files are loose even as downloaded.
+Download = tuple[str, dict[str, bytes]]
+
+
+def write_world(root: Path, pictures: int = 400, seed: int = 0, packed: bool = True) -> None:
+    """`pictures` is the number in each of Visual Genome, CC3M and COCO."""
+    random = Random(seed)
+    scenes = [world.gathering(random) for _ in range(pictures)]
+    shared = pictures // 4  # as in the real data, COCO has some of Visual Genome's pictures
+    coco_scenes = scenes[:shared] + [world.side_by_side(random) for _ in range(pictures - shared)]
+    sources = {
+        "visualsem": _visualsem(random),
+        "visual_genome": _visual_genome(scenes, shared),
+        "conceptnet": _conceptnet(),
+        "cc3m": _cc3m([world.portrait(random.choice(THINGS), random) for _ in range(pictures)]),
+        "coco": _coco(coco_scenes),
+    }
+    for source, downloads in sources.items():
+        for archive, members in downloads:
+            files = {archive: pack(archive, members)} if archive and packed else members
+            for name, data in files.items():
+                (root / source / name).parent.mkdir(parents=True, exist_ok=True)
+                (root / source / name).write_bytes(data)
+
+
+def pack(name: str, members: Mapping[str, bytes]) -> bytes:
+    """A zip, gzip, tar or tgz, by the name's ending."""
+    if name.endswith(".gz"):
+        return gzip.compress(*members.values())
+    file = io.BytesIO()
+    if name.endswith(".zip"):
+        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+            for member, data in members.items():
+                archive.writestr(member, data)
+        return file.getvalue()
+    with tarfile.open(fileobj=file, mode="w:gz" if name.endswith(".tgz") else "w") as tar:
+        for member, data in members.items():
+            header = tarfile.TarInfo(member)
+            header.size = len(data)
+            tar.addfile(header, io.BytesIO(data))
+    return file.getvalue()
+
+
+def _json(value: object) -> bytes:
+    return json.dumps(value).encode()
+
+
+def _visualsem(random: Random) -> Iterator[Download]:
+    examples: dict[str, list[Thing]] = {thing.name: [thing, thing] for thing in THINGS}
+    for trait in (*world.SHAPES, *world.COLOURS):
+        examples[trait] = random.sample([thing for thing in THINGS if trait in thing], 2)
+    ids = {name: f"bn:{number:08d}n" for number, name in enumerate(examples)}
+    nodes, images = {}, {}
+    glosses: list[object] = [{"available_languages": ["en", "fr"]}]
+    for name, things in examples.items():
+        jpegs = [world.portrait(thing, random).jpeg() for thing in things]
+        hashes = [hashlib.sha1(jpeg).hexdigest() for jpeg in jpegs]
+        images |= {f"images/{h[:2]}/{h}.jpg": jpeg for h, jpeg in zip(hashes, jpegs, strict=True)}
+        english, lemma = [f"a {name} figure", f"the {name} one"], name.replace(" ", "_")
+        nodes[ids[name]] = {"ms": f"WN:EN:{lemma}", "se": [lemma], "gl": english[:1], "ims": hashes}
+        glosses.append({ids[name]: {"en": english, "fr": ["une forme"]}})
+    tuples: dict[str, list[object]] = {}
+    for number, thing in enumerate(THINGS):
+        tails = {"IsA": thing.shape, "HasProperty": thing.colour, "RelatedTo": thing.opposite.name}
+        for offset, (relation, tail) in enumerate(tails.items()):
+            link = {"s": ids[thing.name], "r": relation, "r_id": 3 * number + offset}
+            tuples.setdefault(ids[tail], []).append(link)
+    yield "", {"nodes.v2.json": _json(nodes), "tuples.v2.json": _json(tuples)}
+    yield "glosses.v2.tgz", {"gloss_files/nodes.glosses.json": _json(glosses)}
+    yield "images.tgz", images
+
+
+def _visual_genome(scenes: list[Scene], shared: int) -> Iterator[Download]:
+    image_data, relationships = [], []
+    folders: tuple[dict[str, bytes], ...] = ({}, {})
+    for id, scene in enumerate(scenes, 1):
+        path = f"{('VG_100K', 'VG_100K_2')[id % 2]}/{id}.jpg"
+        folders[id % 2][path] = scene.jpeg()
+        sizes = {"width": world.SIDE, "height": world.SIDE}
+        ids = {"image_id": id, "coco_id": id if id <= shared else None, "flickr_id": None}
+        image_data.append({**ids, **sizes, "url": f"https://example.org/{path}"})
+        objects = [
+            {"object_id": 10 * id + n, "name": placed.thing.shape, "synsets": [], **placed.box}
+            for n, placed in enumerate(scene.things)
+        ]
+        links = [
+            {"relationship_id": 10 * id + h, "predicate": predicate.upper(), "synsets": []}
+            | {"subject": objects[h], "object": objects[t]}
+            for h, predicate, t in scene.facts
+        ]
+        relationships.append({"image_id": id, "relationships": links})
+    yield "images.zip", folders[0]
+    yield "images2.zip", folders[1]
+    yield "image_data.json.zip", {"image_data.json": _json(image_data)}
+    yield "relationships.json.zip", {"relationships.json": _json(relationships)}
+    yield "", {"relationship_alias.txt": b"near,next to\nunder,below\n"}
+
+
+def assertion(relation: str, head: str, tail: str, weight: float = 1.0) -> str:
+    """One line of ConceptNet, from its URIs."""
+    details = json.dumps({"dataset": "/d/synthetic", "weight": weight})
+    return f"/a/[/r/{relation}/,{head}/,{tail}/]\t/r/{relation}\t{head}\t{tail}\t{details}\n"
+
+
+def _conceptnet() -> Iterator[Download]:
+    def uri(text: str) -> str:
+        return "/c/en/" + text.replace(" ", "_")
+
+    lines = [assertion(r, uri(t.name) + "/n", uri(tail)) for t in THINGS for r, tail in t.facts()]
+    lines += [assertion("Synonym", uri(shape), "/c/fr/forme") for shape in world.SHAPES]
+    lines += [assertion("FormOf", uri(shape + "s"), uri(shape)) for shape in world.SHAPES]
+    name = "conceptnet-assertions-5.7.0.csv"
+    yield f"{name}.gz", {name: "".join(sorted(lines)).encode()}
+
+
+def _cc3m(scenes: list[Scene]) -> Iterator[Download]:
+    for shard in range(2):
+        members = {}
+        for row, scene in enumerate(scenes[shard::2]):
+            name, caption = f"{shard:05d}/{shard:05d}{row:04d}", scene.captions()[row % 3]
+            members[f"{name}.jpg"] = scene.jpeg()
+            members[f"{name}.json"] = _json({"caption": caption, "status": "success"})
+            members[f"{name}.txt"] = caption.encode()
+        yield f"{shard:05d}.tar", members
+
+
+def _coco(scenes: list[Scene]) -> Iterator[Download]:
+    """Of every twenty pictures one is in val2017, one in Karpathy's val and one in his test."""
+    annotations, karpathy = {}, []
+    for part in ("train2017", "val2017"):
+        chosen = {id: s for id, s in enumerate(scenes, 1) if (id % 20 == 0) == (part == "val2017")}
+        images = [{"id": id, "file_name": f"{id:012d}.jpg"} for id in chosen]
+        captions = [
+            {"id": 10 * id + n, "image_id": id, "caption": caption}
+            for id, scene in chosen.items()
+            for n, caption in enumerate(scene.captions())
+        ]
+        content = {"images": images, "annotations": captions}
+        annotations[f"annotations/captions_{part}.json"] = _json(content)
+        yield f"{part}.zip", {f"{part}/{id:012d}.jpg": scene.jpeg() for id, scene in chosen.items()}
+    for id, scene in enumerate(scenes, 1):
+        split = {0: "restval", 1: "val", 2: "test"}.get(id % 20, "train")
+        folder = "train2014" if split == "train" else "val2014"
+        names = {"filepath": folder, "filename": f"COCO_{folder}_{id:012d}.jpg"}
+        sentences = [{"raw": caption} for caption in scene.captions()]
+        karpathy.append({**names, "cocoid": id, "split": split, "sentences": sentences})
+    yield "annotations_trainval2017.zip", annotations
+    content = _json({"dataset": "coco", "images": karpathy})
+    yield "caption_datasets.zip", {"dataset_coco.json": content}

@@ -1,0 +1,182 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pyarrow.parquet as pq
+import pytest
+import webdataset
+from helpers import ROOT, build, contents, python, records, refusal, report, write
+
+from pipeline import writer
+from pipeline.sources import SOURCES
+from pipeline.synthetic.formats import write_world
+
+FLAGS = "--held-out=0.2", "--images-per-shard=100"  # those of the `shards` fixture
+
+
+def test_packed_or_not_on_any_threads_in_any_process_gives_the_same_bytes(shards, tmp_path):
+    write_world(tmp_path / "my data", pictures=60, packed=False)
+    paths = "--input", tmp_path / "my data", "--output", tmp_path / "my shards"
+    environment = os.environ | {"PYTHONHASHSEED": "7"}
+    result = python("-m", "pipeline.build", *paths, *FLAGS, "--threads=5", env=environment)
+    assert contents(tmp_path / "my shards") == contents(shards)
+    assert result.stdout.split()[:7] == ["source", "read", "kept", "left", "out", "rejected", "why"]
+    assert "tasks written" in result.stderr and "WARNING" not in result.stderr
+
+
+def test_another_seed_gives_other_shards(world, shards, tmp_path):
+    other = contents(build(world, tmp_path / "shards", *FLAGS, "--seed=1"), "**/*.tar")
+    assert not set(other.values()) & set(contents(shards, "**/*.tar").values())
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_rows_read_are_kept_left_out_or_rejected(shards, source):
+    found = report(shards, source)
+    stored = records(shards, f"**/{source}/triplets-*.tar")
+    kept = sum(len(r["tail"]["texts"]) if "txt" in r["members"] else 1 for r in stored)
+    assert found["counts"]["triplets"] == kept > 0
+    assert found["read"] == kept + sum(found["left_out"].values()) + sum(found["rejected"].values())
+
+
+def test_stock_webdataset_reads_every_shard_as_the_index_lists_it(shards):
+    index = pq.read_table(shards / "index.parquet").to_pylist()
+    assert len({row["key"] for row in index}) == len(index)
+    for path in shards.glob("**/*.tar"):
+        samples = list(webdataset.WebDataset(str(path), shardshuffle=False).decode("pil"))
+        keys = [row["key"] for row in index if shards / row["shard"] == path]
+        assert [sample["__key__"] for sample in samples] == keys
+        assert len(keys) < 10 or keys != sorted(keys)  # shuffled
+        for sample in samples:
+            record = sample["json"]
+            for entity in record.get("nodes") or (record["head"], record["tail"]):
+                assert all(sample[name].size == (224, 224) for name in entity["images"])
+
+
+def test_a_finished_build_is_replaced_only_when_asked_and_then_whole(world, shards, tmp_path):
+    output = shutil.copytree(shards, tmp_path / "shards")
+    write(output / "coco/notes.txt", "mine")
+    before = contents(output)
+    assert "--overwrite" in refusal(build, world, output, "--seed=1")
+    write(tmp_path / "bad/coco/dataset_coco.json", "<html>")
+    refusal(build, tmp_path / "bad", output, "--overwrite")
+    assert contents(output) == before
+
+    build(world, output, "--overwrite", "--sources", "conceptnet")
+    fresh = build(world, tmp_path / "fresh", "--sources", "conceptnet")
+    assert contents(output) == contents(fresh) | {"coco/notes.txt": b"mine"}
+
+
+def fail_midway(data, output, monkeypatch):
+    calls, encode = [], writer.encode_record
+
+    def failing(*arguments):
+        calls.append(1)
+        if len(calls) == 700:
+            raise OSError(28, "No space left on device")
+        return encode(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(writer, "encode_record", failing)
+        assert "No space left" in refusal(build, data, output, *FLAGS)
+    assert not (output / "manifest.json").exists()
+    return {path: path.stat().st_mtime_ns for path in output.glob("**/*.tar")}
+
+
+def test_a_failed_build_goes_on_from_its_finished_shards(world, shards, tmp_path, monkeypatch):
+    finished = fail_midway(world, tmp_path, monkeypatch)
+    lost, *kept = finished
+    lost.unlink()
+    assert contents(build(world, tmp_path, *FLAGS)) == contents(shards)
+    assert kept and all(path.stat().st_mtime_ns == finished[path] for path in kept)
+
+
+def test_changed_input_is_never_mixed_with_finished_shards(loose, tmp_path, monkeypatch):
+    fail_midway(loose, tmp_path / "shards", monkeypatch)
+    for caption in loose.glob("cc3m/*/*.txt"):
+        caption.write_text(caption.read_text().upper())
+    fresh = contents(build(loose, tmp_path / "fresh", *FLAGS))
+    assert contents(build(loose, tmp_path / "shards", *FLAGS)) == fresh
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_build_ends_with_the_same_bytes(world, shards, tmp_path, stop):
+    command = [
+        sys.executable,
+        "-m",
+        "pipeline.build",
+        "--input",
+        world,
+        "--output",
+        tmp_path,
+        *FLAGS,
+    ]
+    with subprocess.Popen(command, cwd=ROOT, stderr=subprocess.PIPE, text=True) as process:
+        while not list(tmp_path.glob("*/*.tar")) and process.poll() is None:
+            time.sleep(0.005)
+        process.send_signal(stop)
+        assert "Traceback" not in process.communicate(timeout=30)[1]
+    assert process.returncode != 0 and not (tmp_path / "manifest.json").exists()
+    assert contents(build(world, tmp_path, *FLAGS)) == contents(shards)
+
+
+def test_many_rejects_fail_the_build_unless_allowed(tmp_path):
+    write_world(tmp_path / "data", pictures=100, packed=False)
+    for picture in sorted(tmp_path.glob("data/cc3m/*/*.jpg"))[:30]:
+        write(picture, "<html>")
+    arguments = tmp_path / "data", tmp_path / "shards", "--sources", "cc3m"
+    assert "30 of 100 rows" in refusal(build, *arguments)
+    assert not (tmp_path / "shards/manifest.json").exists()
+    assert report(build(*arguments, "--max-rejected=0.5"), "cc3m")["counts"]["triplets"] == 70
+
+
+@pytest.mark.parametrize("archive", ["visual_genome/images.zip", "visualsem/images.tgz"])
+def test_half_a_download_gets_one_message_and_no_traceback(world, tmp_path, archive):
+    data = shutil.copytree(world, tmp_path / "data")
+    write(data / archive, (world / archive).read_bytes()[:20_000])
+    result = python(
+        "-m", "pipeline.build", "--input", data, "--output", tmp_path / "o", check=False
+    )
+    assert result.returncode == 1 and result.stdout == ""
+    assert len(result.stderr.splitlines()) == 2  # what it builds, and the error
+    assert result.stderr.splitlines()[1].startswith(f"error: {archive} cannot be read")
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--held-out=1.5"], "--held-out"),
+        (["--triplets-per-image=0"], "--triplets-per-image"),
+        (["--sede=1"], "--sede"),
+        (["--runner=NoSuchRunner"], "NoSuchRunner"),
+    ],
+)
+def test_a_bad_setting_is_named(world, tmp_path, flags, cause):
+    assert cause in refusal(build, world, tmp_path, *flags)
+
+
+def test_wrong_folders_are_named(world, tmp_path, capsys):
+    assert "does not exist" in refusal(build, tmp_path / "nowhere", tmp_path / "shards")
+    assert "holds no visualsem/" in refusal(build, tmp_path, tmp_path / "shards")
+    assert "among the input" in refusal(build, world, world / "cc3m/shards")
+    (tmp_path / "conceptnet").symlink_to(world / "conceptnet")
+    assert "holds no coco/" in refusal(build, tmp_path, tmp_path / "shards", "--sources", "coco")
+    build(tmp_path, tmp_path / "shards")
+    assert "visualsem/, visual_genome/, cc3m/, coco/" in capsys.readouterr().err
+
+
+def test_a_local_build_touches_no_network(world, tmp_path):
+    script = (
+        "import sys\n"
+        "def refuse(event, arguments):\n"
+        "    if event in ('socket.connect', 'socket.getaddrinfo'): sys.exit(f'{event} {arguments}')\n"
+        "sys.addaudithook(refuse)\n"
+        "from pipeline.build import main\n"
+        "main()\n"
+        "assert 'torch' not in sys.modules\n"
+    )
+    python("-c", script, "--input", world, "--output", tmp_path, "--runner=DirectRunner")
+    assert set(json.loads((tmp_path / "manifest.json").read_text())["sources"]) == set(SOURCES)

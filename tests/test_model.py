@@ -1,0 +1,137 @@
+import open_clip
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from reference import assert_same_gradients, encode, gradients, noise, stirred_model, y_and_r
+from torch._subclasses import FakeTensorMode
+
+from schemas.errors import UserError
+from trainer import embedding
+from trainer.data.loader import to_device
+from trainer.model.backbones import start_model
+from trainer.model.packed import Packing, attend, attend_fused, run_blocks
+from trainer.model.queries import Query
+
+TEXTS = ["dog", "a small red circle!", "is a", "Café & crème", "word " * 200]
+PARTS = st.one_of(st.none(), st.sampled_from(TEXTS), st.integers(0, 3).map(noise))
+QUERIES = st.lists(
+    st.builds(Query, PARTS, st.sampled_from([None, "is a", "near"]), PARTS).filter(
+        lambda query: query.head or query.tail
+    ),
+    min_size=1,
+    max_size=8,
+)
+MODEL = stirred_model()
+cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+
+
+@settings(max_examples=25)
+@given(QUERIES, st.booleans())
+def test_packed_equals_padded_in_values_and_gradients(queries, recompute):
+    model = stirred_model()
+    if recompute:
+        model.recompute_activations()
+    probe = torch.randn(2, len(queries), 64)
+    answers = model(model.packer.pack({"y": queries, "r": queries}, r=["r"]))
+    ours = torch.stack([answers["y"], answers["r"]])
+    (ours * probe).sum().backward()
+    our_gradients = {name: g for name, g in gradients(model).items() if g.any()}
+    expected = torch.stack(y_and_r(model, queries))
+    (expected * probe).sum().backward()
+    torch.testing.assert_close(ours, expected, rtol=0, atol=2e-5)
+    assert_same_gradients(our_gradients, gradients(model))
+
+
+@settings(max_examples=25)
+@given(QUERIES, st.integers(1, 100))
+def test_any_batching_gives_the_same_answers_and_encodes_each_part_once(queries, budget):
+    encoded = []
+    hook = MODEL.towers.register_forward_hook(
+        lambda _, __, out: encoded.append(len(out.embeddings))
+    )
+    with pytest.MonkeyPatch.context() as patch, hook:
+        patch.setitem(embedding.TOKENS_A_BATCH, "cpu", budget)
+        y = embedding.answer(MODEL, queries)
+    assert sum(encoded) == len({part for query in queries for part in query.parts})
+    ours = torch.stack([y, embedding.answer(MODEL, queries, r=True)])
+    torch.testing.assert_close(ours, torch.stack(y_and_r(MODEL, queries)), rtol=0, atol=2e-5)
+
+
+def test_no_padding_is_computed_and_nothing_twice():
+    rows = {}
+    model = stirred_model()
+    watched = {"text": model.towers.clip.transformer.resblocks[0], "first": model.fusion.blocks[0]}
+    for name, block in (watched | {"last": model.fusion.blocks[-1]}).items():
+        block.mlp.register_forward_hook(lambda _, x, __, name=name: rows.update({name: len(x[0])}))
+    model(model.packer.pack({"y": [Query("dog", "is a"), Query(noise(0), None, "dog")] * 3}))
+    dog, is_a, picture = 3, 4, 16
+    assert rows == {"text": dog + is_a, "first": (2 + dog) + (2 + picture + dog), "last": 2}
+
+
+def test_step_0_equals_clip():
+    model = start_model("tiny", None, ["is a"])
+    queries = [
+        Query(noise(1)),
+        Query(tail="a dog"),
+        Query("a dog", "is a"),
+        Query(noise(1), None, "a dog"),
+    ]
+    image, text = encode(model, noise(1))[0], encode(model, "a dog")[0]
+    expected = torch.stack([image, text, text, (image + text) / (image + text).norm()])
+    torch.testing.assert_close(model(model.packer.pack({"y": queries}))["y"], expected)
+    torch.testing.assert_close(embedding.answer(model, queries), expected)  # skips the fusion
+
+
+def test_tokens_are_open_clips():
+    for text in [*TEXTS, "", "it 's <b>&amp;"]:
+        expected = open_clip.tokenize([text])[0]
+        assert MODEL.packer.tokens(text) == tuple(expected[: expected.argmax() + 1].tolist())
+
+
+def test_drop_path_drops_whole_sequences_and_rescales_the_rest():
+    block = stirred_model().fusion.blocks[0]
+    torch.nn.init.zeros_(block.attn.out_proj.weight)
+    x, packing = torch.randn(3000, 64), Packing.of([3] * 1000)
+    full = (run_blocks([block], x, packing) - x).view(1000, -1)
+    dropped = (run_blocks([block], x, packing, drop_path=0.25) - x).view(1000, -1)
+    kept = dropped.any(1)
+    assert 700 < kept.sum() < 800
+    torch.testing.assert_close(dropped[kept], full[kept] / 0.75)
+
+
+@pytest.mark.parametrize(
+    ("backbone", "weights", "cause"),
+    [
+        ("ViT-Z-1", None, "unknown"),
+        ("RN50", "openai", "not supported"),
+        ("ViT-B-16-SigLIP", None, "not supported"),
+        ("ViT-B-32", "opnai", "one of: "),
+        ("tiny", "openai", "no pretrained weights"),
+    ],
+)
+def test_a_wrong_backbone_is_named(backbone, weights, cause):
+    with pytest.raises(UserError, match=cause):
+        start_model(backbone, weights, [])
+
+
+@pytest.mark.parametrize("queries", [9, 3])
+def test_pytorch_accepts_the_call_of_the_cuda_kernel(queries):
+    """Shapes and arguments only. The next test checks its values, where there is a GPU."""
+    packing = Packing.of([2, 3, 4])
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        q, k = (torch.empty(rows, 4, 16, dtype=torch.bfloat16) for rows in (queries, 9))
+        assert attend_fused(q, k, k, packing, causal=queries == 9).shape == q.shape
+
+
+@cuda
+@pytest.mark.parametrize(("queries", "causal"), [(60, False), (60, True), (4, False)])
+def test_the_cuda_kernel_agrees_with_the_cpu(queries, causal):
+    packing, results = Packing.of([3, 3, 14, 40]), []
+    inputs = [torch.randn(rows, 4, 64) for rows in (queries, 60, 60)]
+    for device, dtype in (("cpu", torch.float32), ("cuda", torch.bfloat16)):
+        q, k, v = (x.detach().to(device, dtype).requires_grad_() for x in inputs)
+        result = attend(q, k, v, to_device(packing, torch.device(device)), causal)
+        result.square().sum().backward()
+        results.append([x.float().cpu() for x in (result, q.grad, k.grad, v.grad)])
+    torch.testing.assert_close(*results, rtol=0.05, atol=0.15)

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+from helpers import encoded
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from torchvision.transforms import CenterCrop, InterpolationMode, Resize
+
+from schemas.pictures import BadPicture, fit, open_picture
+
+
+@given(st.integers(1, 500), st.integers(1, 500), st.sampled_from([48, 224]))
+def test_fit_is_clips_resize_and_crop(width, height, size):
+    noise = np.random.default_rng(width).integers(60, 200, (height // 6 + 1, width // 6 + 1, 3))
+    picture = Image.fromarray(noise.astype(np.uint8)).resize((width, height))
+    expected = CenterCrop(size)(Resize(size, InterpolationMode.BICUBIC)(picture))
+    assert np.abs(fit(picture, size).astype(int) - np.asarray(expected)).max() <= 2
+
+
+@pytest.mark.parametrize(
+    ("picture", "kind", "shown"),
+    [
+        (Image.fromarray(np.full((9, 9), 0x8000, np.uint16)), "PNG", (128, 128, 128)),
+        (Image.new("RGBA", (9, 9), (0, 0, 0, 0)), "PNG", (255, 255, 255)),
+        (Image.new("LA", (9, 9), (0, 128)), "PNG", (127, 127, 127)),
+        (Image.new("CMYK", (9, 9), (0, 255, 255, 0)), "JPEG", (255, 0, 0)),
+        (Image.new("1", (9, 9), 1), "BMP", (255, 255, 255)),
+    ],
+)
+def test_pixels_are_those_that_a_viewer_shows(picture, kind, shown):
+    assert np.allclose(fit(open_picture(encoded(picture, kind)), 16), shown, atol=1)
+
+
+@given(st.sampled_from(["JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP"]), st.data())
+def test_a_damaged_file_is_a_picture_or_a_labelled_fault(kind, data):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    file = bytearray(encoded(Image.linear_gradient("L").resize((24, 16)), kind, exif=exif))
+    file[data.draw(st.integers(0, min(len(file), 200) - 1))] = data.draw(st.integers(0, 255))
+    try:
+        assert fit(open_picture(bytes(file)), 16).shape == (16, 16, 3)
+    except BadPicture as fault:
+        assert str(fault) in ("not_an_image", "image_corrupt", "image_too_large")
+
+
+def test_real_odd_pictures(real_data):
+    paths = [path for path in (real_data / "odd_images").iterdir() if path.suffix != ".md"]
+    shown = {path.name: fit(open_picture(path.read_bytes()), 64).astype(int) for path in paths}
+    assert len(shown) == 32
+    for orientation in range(2, 9):
+        assert (
+            np.abs(shown[f"hopper_orientation_{orientation}.jpg"] - shown["hopper.jpg"]).mean() < 5
+        )
+    assert np.abs(shown["Landscape_6.jpg"] - shown["Landscape_1.jpg"]).mean() < 5
+    assert 60 < shown["basn0g16.png"].mean() < 200
+    assert shown["transparent.webp"][0, 0].tolist() == [255, 255, 255]

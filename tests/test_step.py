@@ -1,0 +1,126 @@
+import math
+
+import pytest
+import torch
+from helpers import torchrun
+from raw_gradients import raw_gradients
+from reference import assert_same_gradients, gradients, stirred_model
+
+from schemas.reader import Build
+from trainer.data.stream import Stream
+from trainer.hardware import World
+from trainer.options import Execution, LossWeights, Recipe
+from trainer.pretraining.objective import Pretraining
+from trainer.pretraining.setup import Batches
+from trainer.step import Stepper, learning_rate_factor, seed_device
+
+
+def set_up(shards, precision="fp32", **recipe):
+    build = Build(str(shards))
+    model = stirred_model(build.manifest.relations)
+    objective = Pretraining(model, None, LossWeights(), has_pairs=True)
+    stepper = Stepper(objective, Recipe(**recipe), Execution(precision), World(torch.device("cpu")))
+    return model, stepper, Batches(Stream(build, 16, seed=0), model)
+
+
+def weights(model):
+    return {name: weight.detach().clone() for name, weight in model.named_parameters()}
+
+
+def test_two_ranks_and_micro_batches_give_the_gradients_of_one(shards, tmp_path):
+    """With 4 triplets, one rank has no pair and no subgraph, and often no picture."""
+    cases = [(16, 1), (4, 1), (16, 3)]
+    names = [f"{size}x{each}" for size, each in cases]
+    environment = {"CUDA_VISIBLE_DEVICES": ""}
+    torchrun(
+        "tests/raw_gradients.py", shards, tmp_path, *names, ranks=2, env=environment, timeout=200
+    )
+    for rank in range(2):
+        for (size, _), steps in zip(cases, torch.load(tmp_path / f"{rank}.pt"), strict=True):
+            for ours, expected in zip(steps, raw_gradients(shards, size, 1), strict=True):
+                assert expected["log_scale"].abs() > 0
+                assert_same_gradients(ours, expected)
+
+
+def test_micro_batches_repeat_their_drop_path(shards, monkeypatch):
+    model, stepper, batches = set_up(shards, drop_path=0.5)
+    pieces = [batches(0, piece, 2) for piece in range(2)]
+    seeds = []
+    monkeypatch.setattr(
+        "trainer.step.seed_device", lambda s, d: seeds.append(s) or seed_device(s, d)
+    )
+    stepper.backward(0, pieces)
+    ours, found = gradients(model), []
+    for seed, piece in zip(seeds[:2], pieces, strict=True):
+        torch.manual_seed(seed)
+        found.append(stepper.objective(piece))
+    together = {name: torch.cat([features[name] for features in found]) for name in found[0]}
+    stepper.objective.losses(together)["loss"].backward()
+    assert_same_gradients(ours, gradients(model))
+
+
+def test_steps_equal_plain_clipping_and_adamw(shards):
+    recipe = {"drop_path": 0, "warmup_steps": 2, "tower_lr": 1e-4, "new_lr": 1e-3}
+    (model, stepper, batches), (plain, other, _) = (
+        set_up(shards, **recipe),
+        set_up(shards, **recipe),
+    )
+    groups = [
+        {"params": [w], "lr": 1e-4 if "towers" in n else 1e-3, "weight_decay": 0.05 * (w.ndim > 1)}
+        for n, w in plain.named_parameters()
+    ]
+    optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), eps=1e-6)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min(1, (step + 1) / 2))
+    for step in range(3):
+        figures = stepper(step, [batches(step, 0, 1)])
+        other.objective.losses(other.objective(batches(step, 0, 1)))["loss"].backward()
+        norm = torch.nn.utils.clip_grad_norm_(plain.parameters(), 5)
+        assert norm > 5 and figures["grad_norm"].item() == pytest.approx(norm.item(), rel=1e-3)
+        optimizer.step()
+        optimizer.zero_grad()
+        schedule.step()
+    torch.testing.assert_close(weights(model), weights(plain), rtol=0, atol=3e-5)
+
+
+def test_a_loss_that_is_not_finite_reaches_no_weight(shards):
+    model, stepper, batches = set_up(shards)
+    stepper(0, [batches(0, 0, 1)])
+    before = weights(model)
+    with model.fusion.register_forward_hook(lambda _, __, read: read * math.nan):
+        assert stepper(1, [batches(1, 0, 1)])["loss"].isnan()
+    torch.testing.assert_close(weights(model), before, rtol=0, atol=0)
+    stepper(2, [batches(2, 0, 1)])
+    assert all(weight.isfinite().all() for weight in model.parameters())
+
+
+@pytest.mark.parametrize("tower", ["image", "text", "both"])
+def test_a_frozen_tower_stays_as_it_was(shards, tower):
+    model, stepper, batches = set_up(shards, freeze=tower)
+    before = weights(model)
+    stepper(0, [batches(0, 0, 1)])
+    moved = {name for name, weight in weights(model).items() if not weight.equal(before[name])}
+    assert "fusion.marks" in moved
+    assert ("towers.clip.visual.proj" in moved) == (tower == "text")
+    assert ("towers.clip.token_embedding.weight" in moved) == (tower == "image")
+
+
+def test_bf16_is_close_to_fp32_and_keeps_fp32_weights(shards):
+    found = []
+    for precision in ("fp32", "bf16"):
+        model, stepper, batches = set_up(shards, precision, drop_path=0)
+        found.append(stepper(0, [batches(0, 0, 1)])["loss"].item())
+        assert {weight.dtype for weight in model.parameters()} == {torch.float32}
+    assert found[0] != found[1] == pytest.approx(found[0], rel=0.02)
+
+
+def test_the_scale_starts_at_30_and_is_capped_at_100(shards):
+    model, stepper, batches = set_up(shards)
+    assert stepper(0, [batches(0, 0, 1)])["scale"].item() == pytest.approx(30)
+    model.log_scale.data.fill_(9)
+    stepper(1, [batches(1, 0, 1)])
+    assert model.log_scale.exp().item() == pytest.approx(100)
+
+
+def test_warm_up_then_cosine():
+    factors = [learning_rate_factor(step, Recipe(steps=6, warmup_steps=2)) for step in range(6)]
+    assert factors == pytest.approx([0.5, 1, 1, 0.8536, 0.5, 0.1464], abs=1e-4)
