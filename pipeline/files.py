@@ -19,7 +19,7 @@ from schemas.errors import UserError, require
 
 T = TypeVar("T")
 
-_READ_ERRORS = (
+_READ_ERRORS: tuple[Any, ...] = (
     OSError,
     EOFError,
     struct.error,

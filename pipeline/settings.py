@@ -25,8 +25,8 @@ class Settings:
     """ConceptNet and VisualSem: grow one subgraph for this many training triplets."""
     image_size: int = 224
     """The side of stored pictures, in pixels."""
-    jpeg_quality: int = 98
-    """Of stored pictures. Below 98, CLIP's embeddings drift from those of the originals."""
+    jpeg_quality: int = 99
+    """Of stored pictures. Below 99, CLIP's embeddings drift from those of the originals."""
     images_per_shard: int = 2_000
     """About how many pictures a shard holds. One without any has ten times as many records."""
 

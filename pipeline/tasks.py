@@ -12,7 +12,7 @@ from pipeline.files import File
 from pipeline.inputs import Inputs
 from pipeline.ledger import Ledger
 from pipeline.settings import Settings
-from schemas.pictures import BadPicture, encode_stored, fit, open_picture
+from schemas.pictures import BadPicture, encode_stored, open_picture
 from schemas.records import Record
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ class Workshop:
                 yield item, result.result()
 
     def store(self, picture: Image.Image) -> bytes:
-        return encode_stored(fit(picture, self.settings.image_size), self.settings.jpeg_quality)
+        return encode_stored(picture, self.settings.image_size, self.settings.jpeg_quality)
 
     def store_file(self, file: File | bytes | None) -> bytes | BadPicture:
         if file is None or (isinstance(file, File) and not file.url):

@@ -1,6 +1,7 @@
 """From a picture file to the square that CLIP sees. Building and evaluation share this."""
 
 import io
+import tempfile
 import warnings
 
 import numpy as np
@@ -61,9 +62,17 @@ def fit(picture: Image.Image, size: int) -> Pixels:
     return np.asarray(square)
 
 
-def encode_stored(pixels: Pixels, quality: int) -> bytes:
-    # At this size CLIP notices chroma subsampling and the fast DCT.
-    return simplejpeg.encode_jpeg(pixels, quality, colorsubsampling="444", fastdct=False)
+def encode_stored(picture: Image.Image, size: int, quality: int) -> bytes:
+    """A JPEG that CLIP cannot tell from the picture, so with no chroma subsampling or fast DCT."""
+    pixels = fit(picture, size)
+    if min(picture.size) >= size:
+        return simplejpeg.encode_jpeg(pixels, quality, colorsubsampling="444", fastdct=False)
+    # An enlarged picture is so smooth that CLIP notices the rounding to YCbCr, at any quality.
+    # It stays RGB, at the quality that gives about the same size.
+    with tempfile.TemporaryFile() as file:  # Pillow releases the GIL only for a real file
+        Image.fromarray(pixels).save(file, "JPEG", quality=max(quality - 3, 1), keep_rgb=True)
+        file.seek(0)
+        return file.read()
 
 
 def decode_stored(jpeg: bytes) -> Pixels:

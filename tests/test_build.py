@@ -172,7 +172,7 @@ def test_a_local_build_touches_no_network(world, tmp_path):
     script = (
         "import sys\n"
         "def refuse(event, arguments):\n"
-        "    if event in ('socket.connect', 'socket.getaddrinfo'): sys.exit(f'{event} {arguments}')\n"
+        "    if event in ('socket.connect', 'socket.getaddrinfo'): sys.exit(event)\n"
         "sys.addaudithook(refuse)\n"
         "from pipeline.build import main\n"
         "main()\n"

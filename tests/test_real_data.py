@@ -54,7 +54,7 @@ def test_stored_pictures_look_like_their_originals_to_clip(real_data, real_shard
         found = triplets(real_shards, source)[:128]
         stored = [Image.open(io.BytesIO(r["members"][r["head"]["images"][0]])) for r in found]
         cosines = (clip(stored) * clip([original(record["head"]) for record in found])).sum(1)
-        print(source, cosines.mean())
+        print(f"mean cosine of {len(cosines)} {source} pictures: {cosines.mean():.4f}")
         assert cosines.mean() >= 0.99
 
 

@@ -1,4 +1,5 @@
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 from helpers import build
@@ -26,7 +27,7 @@ def test_each_pass_and_seed_has_its_own_order_in_runs_of_neighbours():
         [Passes([range(800)], s)[800 * p + n] for n in range(80)] for s in (0, 1) for p in (0, 1)
     ]
     assert len({tuple(order) for order in orders}) == 4
-    assert all(sum(b != a + 1 for a, b in zip(o, o[1:], strict=False)) <= 11 for o in orders)
+    assert all(sum(b != a + 1 for a, b in pairwise(o)) <= 11 for o in orders)
 
 
 @given(st.dictionaries(st.sampled_from("abcde"), st.integers(1, 60), min_size=1))

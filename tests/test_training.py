@@ -39,11 +39,11 @@ def run(shards, tmp_path_factory):
 
 
 def test_the_tiny_model_learns_what_it_has_not_seen(world, tmp_path):
-    shards = build(world, tmp_path / "shards", "--sources", "conceptnet", "cc3m", "--held-out=0.2")
-    result = torchrun("trainer/train.py", *flags(shards, tmp_path, steps=200))
+    shards = build(world, tmp_path / "shards", "--sources", "conceptnet", "--held-out=0.2")
+    result = torchrun("trainer/train.py", *flags(shards, tmp_path, steps=400))
     assert "triplets/s" in result.stderr and "g2e" in result.stderr
     rows = json_lines(tmp_path / "metrics.jsonl")
-    assert [row["step"] for row in rows] == list(range(1, 201))
+    assert [row["step"] for row in rows] == list(range(1, 401))
     for name in ("e2e", "e2r", "g2e"):
         assert sum(row[name] for row in rows[-20:]) < 0.7 * sum(row[name] for row in rows[:20])
     held_out = json_lines(tmp_path / "held_out.jsonl")

@@ -1,7 +1,7 @@
 """The device, the precision, and the ranks that torchrun started."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -77,7 +77,7 @@ class World:
             gathered[name] = torch.cat(pieces)
         return gathered
 
-    def _from_all(self, tensor: Tensor) -> Sequence[Tensor]:
+    def _from_all(self, tensor: Tensor) -> list[Tensor]:
         pieces = [torch.empty_like(tensor) for _ in range(self.size)]
         dist.all_gather(pieces, tensor)
         return pieces

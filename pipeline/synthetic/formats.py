@@ -27,7 +27,9 @@ def write_world(root: Path, pictures: int = 400, seed: int = 0, packed: bool = T
         "visualsem": _visualsem(random),
         "visual_genome": _visual_genome(scenes, shared),
         "conceptnet": _conceptnet(),
-        "cc3m": _cc3m([world.portrait(random.choice(THINGS), random) for _ in range(pictures)]),
+        "cc3m": _cc3m(
+            [world.portrait(random.choice(THINGS), random) for _ in range(pictures)], packed
+        ),
         "coco": _coco(coco_scenes),
     }
     for source, downloads in sources.items():
@@ -41,7 +43,7 @@ def write_world(root: Path, pictures: int = 400, seed: int = 0, packed: bool = T
 def pack(name: str, members: Mapping[str, bytes]) -> bytes:
     """A zip, gzip, tar or tgz, by the name's ending."""
     if name.endswith(".gz"):
-        return gzip.compress(*members.values())
+        return gzip.compress(b"".join(members.values()))
     file = io.BytesIO()
     if name.endswith(".zip"):
         with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
@@ -65,7 +67,7 @@ def _visualsem(random: Random) -> Iterator[Download]:
     for trait in (*world.SHAPES, *world.COLOURS):
         examples[trait] = random.sample([thing for thing in THINGS if trait in thing], 2)
     ids = {name: f"bn:{number:08d}n" for number, name in enumerate(examples)}
-    nodes, images = {}, {}
+    nodes, images = {}, dict[str, bytes]()
     glosses: list[object] = [{"available_languages": ["en", "fr"]}]
     for name, things in examples.items():
         jpegs = [world.portrait(thing, random).jpeg() for thing in things]
@@ -128,11 +130,11 @@ def _conceptnet() -> Iterator[Download]:
     yield f"{name}.gz", {name: "".join(sorted(lines)).encode()}
 
 
-def _cc3m(scenes: list[Scene]) -> Iterator[Download]:
+def _cc3m(scenes: list[Scene], packed: bool) -> Iterator[Download]:
     for shard in range(2):
-        members = {}
+        members, folder = {}, "" if packed else f"{shard:05d}/"
         for row, scene in enumerate(scenes[shard::2]):
-            name, caption = f"{shard:05d}/{shard:05d}{row:04d}", scene.captions()[row % 3]
+            name, caption = f"{folder}{shard:05d}{row:04d}", scene.captions()[row % 3]
             members[f"{name}.jpg"] = scene.jpeg()
             members[f"{name}.json"] = _json({"caption": caption, "status": "success"})
             members[f"{name}.txt"] = caption.encode()
@@ -160,5 +162,4 @@ def _coco(scenes: list[Scene]) -> Iterator[Download]:
         sentences = [{"raw": caption} for caption in scene.captions()]
         karpathy.append({**names, "cocoid": id, "split": split, "sentences": sentences})
     yield "annotations_trainval2017.zip", annotations
-    content = _json({"dataset": "coco", "images": karpathy})
-    yield "caption_datasets.zip", {"dataset_coco.json": content}
+    yield "caption_datasets.zip", {"dataset_coco.json": _json({"images": karpathy})}

@@ -40,7 +40,7 @@ def load_clip(backbone: str, pretrained: str | None) -> tuple[open_clip.CLIP, di
     settings = open_clip.get_model_config(backbone)
     require(
         settings,
-        f"--backbone {backbone} is unknown. Use tiny, paper, or an open_clip name such as ViT-B-16.",
+        f"--backbone {backbone} is unknown. Use tiny, paper, or a name from open_clip.",
     )
     unsupported = UserError(
         f"--backbone {backbone} is not supported: it must have CLIP's own ViT, causal text "

@@ -64,6 +64,6 @@ class Pretraining(Objective):
         teacher = features["teacher"]
         loss = losses.kd_cosine(student, teacher)
         if self.has_pairs:
-            pairs = (rows.unflatten(0, (-1, 2)) for rows in (student, teacher))
-            loss = loss + losses.kd_similarity(*pairs, self.teacher.clip.logit_scale.exp())
+            ours, taught = (rows.unflatten(0, (-1, 2)) for rows in (student, teacher))
+            loss = loss + losses.kd_similarity(ours, taught, self.teacher.clip.logit_scale.exp())
         return loss
