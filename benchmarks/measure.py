@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -13,6 +14,14 @@ class Measured(NamedTuple):
     cpu_seconds: float
     peak_gb: float  # resident, of the largest process
     output: str
+
+
+def real_data() -> Path:
+    if "KCLIP_REAL_DATA" not in os.environ:
+        raise SystemExit(
+            "set KCLIP_REAL_DATA to the folder of real samples: see docs/performance.md"
+        )
+    return Path(os.environ["KCLIP_REAL_DATA"]).resolve()
 
 
 def measure(command: Sequence[object]) -> Measured:

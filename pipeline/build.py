@@ -26,6 +26,9 @@ class Command:
     """Where the shards go. An unfinished build there is continued."""
     sources: tuple[Source, ...] = ()
     """The sources to build. By default, all that --input holds."""
+    exclude: str | None = None
+    """A file that lists further pictures to keep out, one a line: coco:391895, flickr:1000092795,
+    visual_genome:7, or official file names."""
     overwrite: bool = False
     """Replace a finished build at --output."""
     max_rejected: float = 0.1
@@ -54,7 +57,9 @@ def build(command: Command, beam_flags: list[str]) -> None:
     from pipeline.launch import beam_options, launch
     from pipeline.shards.stats import print_accounts
     from pipeline.workspace import Workspace
+    from schemas.files import File
     from schemas.manifest import MANIFEST, read_manifest
+    from schemas.picture_ids import read_picture_list
 
     options = beam_options(beam_flags)
     input_url, output_url = _absolute(command.input), _absolute(command.output)
@@ -69,10 +74,17 @@ def build(command: Command, beam_flags: list[str]) -> None:
         f"{command.output} holds a finished build. Pass --overwrite to replace it, "
         "or choose another --output.",
     )
+    excluded = read_picture_list(File.at(command.exclude)) if command.exclude else frozenset()
     say(f"Building {', '.join(sources)}.")
     workspace = Workspace(output_url)
     job = Job(
-        input_url, workspace, sources, command.settings, command.max_rejected, command.threads
+        input_url,
+        workspace,
+        sources,
+        command.settings,
+        excluded,
+        command.max_rejected,
+        command.threads,
     )
     launch(job, options)
     print_accounts(read_manifest(output_url))

@@ -7,10 +7,10 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from pipeline.files import File
 from pipeline.hold_out import SPLITS, assign_splits, pair_hashes
 from pipeline.subgraphs import Graph
 from pipeline.tasks import Planning, Task, Workshop, divide
+from schemas.files import File
 from schemas.hashing import hash_each, mix, stable_hash
 from schemas.pictures import BadPicture
 from schemas.records import Edge, Entity, Record, Subgraph, Triplet, graph_record

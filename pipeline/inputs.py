@@ -1,83 +1,24 @@
-"""Finds a source's files by name, however the user has unpacked or nested them."""
+"""What a source's plan may look at."""
 
-import hashlib
-import os
-import re
-from collections.abc import Iterator
-from typing import Any
-
-from fsspec import AbstractFileSystem, url_to_fs
-
-from pipeline.files import File, is_litter, zip_members
 from schemas import storage
-from schemas.errors import UserError
-
-# What local disks, S3 and GCS each offer to tell that a file has changed.
-_VERSION_FIELDS = ("size", "mtime", "ETag", "generation")
-
-
-class Folder:
-    """Every file below one source's folder, with zips opened up."""
-
-    def __init__(self, root: str, source: str) -> None:
-        self.url = storage.join(root, source)
-        fs, path = url_to_fs(self.url)
-        loose, digest = [], hashlib.sha256()
-        for info in sorted(_walk(fs, path, set()), key=lambda info: info["name"]):
-            name = source + info["name"].removeprefix(path)
-            if not is_litter(name):
-                loose.append(File(name, fs.unstrip_protocol(info["name"])))
-                digest.update(f"{name}{[info.get(field) for field in _VERSION_FIELDS]}".encode())
-        self.fingerprint = digest.hexdigest()
-        zips = [file for file in loose if file.name.lower().endswith(".zip")]
-        self.files = loose + [member for archive in zips for member in zip_members(archive)]
-
-    def matching(self, pattern: str) -> list[File]:
-        """Files whose own name matches: the nearest to the top first, then loose before packed."""
-        matches = re.compile(pattern, re.IGNORECASE).fullmatch
-        found = [file for file in self.files if matches(file.basename)]
-        return sorted(
-            found, key=lambda file: (file.url.count("/"), bool(file.zip_entry), file.name)
-        )
-
-    def find(self, pattern: str) -> File | None:
-        return next(iter(self.matching(pattern)), None)
-
-    def need(self, pattern: str, description: str) -> File:
-        if file := self.find(pattern):
-            return file
-        raise UserError(f"{self.url} holds no {description}.")
-
-    def numbered(self, pattern: str) -> dict[int, File]:
-        """Files by the number that the pattern's group finds in their name."""
-        number = re.compile(pattern, re.IGNORECASE).sub
-        return {int(number(r"\1", file.basename)): file for file in self.matching(pattern)[::-1]}
+from schemas.folders import Folder
+from schemas.hashing import stable_hash
+from schemas.picture_ids import PictureId
 
 
 class Inputs:
-    """The folders that one source's plan looks at, and a fingerprint of all that it saw."""
+    """Lists a source's folder on first use, and keeps a fingerprint of all that it has seen."""
 
-    def __init__(self, root: str) -> None:
-        self._root = root
+    def __init__(self, root: str, excluded: frozenset[PictureId]) -> None:
+        self._root, self.excluded = root, excluded
         self._folders: dict[str, Folder] = {}
 
     def __getitem__(self, source: str) -> Folder:
         if source not in self._folders:
-            self._folders[source] = Folder(self._root, source)
+            self._folders[source] = Folder(storage.join(self._root, source))
         return self._folders[source]
 
     @property
-    def fingerprint(self) -> str:
-        return "".join(folder.fingerprint for folder in self._folders.values())
-
-
-def _walk(fs: AbstractFileSystem, path: str, seen: set[str]) -> Iterator[dict[str, Any]]:
-    """`fs.find` does not follow links, and large data sets are often linked into place."""
-    seen.add(os.path.realpath(path))
-    for info in fs.find(path, detail=True).values():
-        if not info.get("islink"):
-            yield info
-        elif os.path.isfile(info["name"]):
-            yield fs.info(info["name"])
-        elif os.path.isdir(info["name"]) and os.path.realpath(info["name"]) not in seen:
-            yield from _walk(fs, info["name"], seen)
+    def fingerprint(self) -> int:
+        folders = (folder.fingerprint for folder in self._folders.values())
+        return stable_hash(*folders, *sorted(self.excluded))

@@ -24,6 +24,7 @@ from pipeline.writer import write_task
 from schemas import storage
 from schemas.errors import UserError
 from schemas.hashing import stable_hash
+from schemas.picture_ids import PictureId
 
 ERROR, TASK_NAMES = "error.txt", "tasks.txt"
 
@@ -41,6 +42,7 @@ class Job:
     workspace: Workspace
     sources: tuple[str, ...]
     settings: Settings
+    excluded: frozenset[PictureId]
     max_rejected: float
     threads: int | None
 
@@ -58,7 +60,7 @@ class Job:
         )
 
     def plan(self, source: str) -> list[Planned]:
-        inputs, ledger = Inputs(self.input), Ledger()
+        inputs, ledger = Inputs(self.input, self.excluded), Ledger()
         planning = Planning(inputs, self.settings, ledger, self.workspace.scratch(source))
         plan: Callable[[Planning], Iterable[Task]] = import_module(
             f"pipeline.sources.{source}"

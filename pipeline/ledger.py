@@ -5,6 +5,7 @@ from collections import Counter
 from msgspec import Struct, field
 
 from schemas.errors import UserError
+from schemas.picture_ids import PictureId
 
 # A handful of bad records never fails a build, however small the input.
 FEW_REJECTS = 20
@@ -23,7 +24,7 @@ class Ledger(Struct):
     left_out: dict[str, int] = field(default_factory=dict)
     rejects: list[Reject] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    trained_pictures: list[tuple[str, int]] = field(default_factory=list)  # collection and id
+    trained_pictures: list[PictureId] = field(default_factory=list)
 
     def leave_out(self, reason: str, rows: int = 1) -> None:
         """Sound rows that the selection does not take."""
@@ -33,10 +34,6 @@ class Ledger(Struct):
     def reject(self, file: str, place: str, reason: str, rows: int = 1) -> None:
         """Faulty input, and the number of rows that it costs."""
         self.rejects.append(Reject(file, place, reason, rows))
-
-    def trained_on(self, **ids: int | None) -> None:
-        """One picture's id in each collection that has it."""
-        self.trained_pictures += [(name, id) for name, id in ids.items() if id is not None]
 
     def caption(self, text: str | bytes | None, file: str, place: str) -> str:
         """The text with its white space tidied; or "", having rejected it."""

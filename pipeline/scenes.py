@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 from PIL import Image, ImageOps
 
-from pipeline.files import File
 from pipeline.ledger import Ledger
 from pipeline.subgraphs import Graph
 from pipeline.tasks import Workshop
+from schemas.files import File
 from schemas.hashing import stable_hash
+from schemas.picture_ids import PictureId
 from schemas.pictures import BadPicture, open_picture
 from schemas.records import Edge, Entity, Record, Split, Subgraph, Triplet, graph_record
 
@@ -21,7 +22,7 @@ Fact = tuple[Box, str, Box]
 class Scene(Struct):
     id: int
     coco_id: int | None
-    flickr_id: int | None
+    ids: list[PictureId]
     annotated_size: tuple[int | None, int | None]
     file: File
     facts: list[Fact]
@@ -52,7 +53,7 @@ def _crop_scene(scene: Scene, shop: Workshop) -> tuple[list[Record], Ledger]:
     values: list[Triplet | Subgraph]
     values = [Triplet(SOURCE, nodes[h], phrase, nodes[t], scene.split) for h, phrase, t in drawn]
     if facts and scene.split == "train":
-        ledger.trained_on(visual_genome=scene.id, coco=scene.coco_id, flickr=scene.flickr_id)
+        ledger.trained_pictures += scene.ids
         numbers = {box: number for number, box in enumerate(boxes)}
         graph = Graph([numbers[fact[0]] for fact in facts], [numbers[fact[2]] for fact in facts])
         tree = next(graph.trees(1, settings.seed, scene.id))

@@ -16,6 +16,7 @@ from schemas import manifest as layout
 from schemas import storage
 from schemas.errors import UserError
 from schemas.manifest import Counts, Manifest, Shard, SourceReport
+from schemas.picture_ids import encode_ids
 from schemas.versioned import write_json
 
 
@@ -87,18 +88,19 @@ def finish(names: list[str], settings: Settings, max_rejected: float, workspace:
                     writer.write_table(part)
             tables[name] = hashlib.sha256(draft.read_bytes()).hexdigest()
 
-    def write_rows(name: str, schema: pa.Schema, rows: list[dict[str, object]]) -> None:
-        write(name, schema, [pa.Table.from_pylist(rows, schema)])
-
     write(layout.INDEX, layout.INDEX_SCHEMA, index())
     ledgers = {source: total.ledger for source, total in totals.items()}
     rejects = [{"source": s, **fields(r)} for s, ledger in ledgers.items() for r in ledger.rejects]
-    write_rows(layout.REJECTS, layout.REJECTS_SCHEMA, rejects)
+    write(
+        layout.REJECTS,
+        layout.REJECTS_SCHEMA,
+        [pa.Table.from_pylist(rejects, layout.REJECTS_SCHEMA)],
+    )
     for source, ledger in ledgers.items():
         ledger.check_rejects(source, max_rejected)
-    pictures = sorted({pair for ledger in ledgers.values() for pair in ledger.trained_pictures})
-    rows = [{"collection": collection, "id": id} for collection, id in pictures]
-    write_rows(layout.TRAINED_PICTURES, layout.TRAINED_PICTURES_SCHEMA, rows)
+    pictures = encode_ids(id for ledger in ledgers.values() for id in ledger.trained_pictures)
+    storage.write_bytes(workspace.output(layout.TRAINED_PICTURES), pictures)
+    tables[layout.TRAINED_PICTURES] = hashlib.sha256(pictures).hexdigest()
 
     manifest = Manifest(
         format_version=layout.FORMAT_VERSION,

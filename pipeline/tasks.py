@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 from PIL import Image
 
-from pipeline.files import File
 from pipeline.inputs import Inputs
 from pipeline.ledger import Ledger
 from pipeline.settings import Settings
+from schemas.files import File
 from schemas.pictures import BadPicture, encode_stored, open_picture
 from schemas.records import Record
 

@@ -8,7 +8,7 @@ import numpy as np
 import simplejpeg
 from cykooz_resizer import CropBox, FilterType, ResizeAlg, ResizeOptions, Resizer
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 Pixels = NDArray[np.uint8]  # height, width, RGB
 
@@ -25,20 +25,23 @@ class BadPicture(Exception):
 
 
 def open_picture(data: bytes, upright: bool = True) -> Image.Image:
-    """The RGB pixels that a viewer shows: upright, 8 bits deep, transparency over white."""
     if not data:
         raise BadPicture("image_empty")
     try:
-        picture: Image.Image = Image.open(io.BytesIO(data), formats=FORMATS)
-        picture.load()
-        if upright:
-            ImageOps.exif_transpose(picture, in_place=True)
+        return as_shown(Image.open(io.BytesIO(data), formats=FORMATS), upright)
     except UnidentifiedImageError as error:
         raise BadPicture("not_an_image") from error
     except Image.DecompressionBombError as error:
         raise BadPicture("image_too_large") from error
     except (OSError, SyntaxError, ValueError, EOFError) as error:
         raise BadPicture("image_corrupt") from error
+
+
+def as_shown(picture: Image.Image, upright: bool = True) -> Image.Image:
+    """The RGB pixels that a viewer shows: upright, 8 bits deep, transparency over white."""
+    picture.load()
+    if upright and picture.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+        picture = ImageOps.exif_transpose(picture)
     if picture.mode.startswith("I"):  # convert() would clip 16-bit grey to white
         picture = Image.fromarray((np.asarray(picture) >> 8).clip(0, 255).astype(np.uint8))
     if picture.has_transparency_data:
@@ -47,19 +50,30 @@ def open_picture(data: bytes, upright: bool = True) -> Image.Image:
     return picture if picture.mode == "RGB" else picture.convert("RGB")
 
 
+def fit_exactly(picture: Image.Image, size: int) -> Pixels:
+    """CLIP's resize and centre crop, to the last bit: scores must compare with published ones."""
+    (width, left), (height, top) = _resized_sides(picture, size)
+    resized = picture.resize((width, height), Image.Resampling.BICUBIC)
+    return np.asarray(resized.crop((left, top, left + size, top + size)))
+
+
 def fit(picture: Image.Image, size: int) -> Pixels:
-    """CLIP's bicubic resize and centre crop, with its roundings, as one pass over the square."""
-    width, height = picture.size
+    """The same within a grey level or two, and eight times as fast."""
     spans = []
-    for side in (width, height):
-        resized = int(size * side / min(width, height))
-        start = round((resized - size) / 2) * side / resized
+    for side, (resized, margin) in zip(picture.size, _resized_sides(picture, size), strict=True):
+        start = margin * side / resized
         spans.append((start, min(size * side / resized, side - start)))
-    (left, box_width), (top, box_height) = spans
+    (left, width), (top, height) = spans
     square = Image.new("RGB", (size, size))
-    options = ResizeOptions(_BICUBIC, crop_box=CropBox(left, top, box_width, box_height))
+    options = ResizeOptions(_BICUBIC, crop_box=CropBox(left, top, width, height))
     Resizer().resize_pil(picture, square, options)
     return np.asarray(square)
+
+
+def _resized_sides(picture: Image.Image, size: int) -> list[tuple[int, int]]:
+    """Each side's length and the margin that the crop takes, rounded as torchvision does."""
+    lengths = [int(size * side / min(picture.size)) for side in picture.size]
+    return [(length, round((length - size) / 2)) for length in lengths]
 
 
 def encode_stored(picture: Image.Image, size: int, quality: int) -> bytes:

@@ -1,11 +1,15 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 from helpers import build
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
+from synthetic_tasks import write_tasks
 
 from pipeline.synthetic.formats import write_world
+from trainer import finetune
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -42,3 +46,42 @@ def loose(tmp_path):
     """An unpacked world of the test's own, to damage."""
     write_world(tmp_path / "data", pictures=24, packed=False)
     return tmp_path / "data"
+
+
+@pytest.fixture(scope="session")
+def tasks(tmp_path_factory):
+    root = tmp_path_factory.mktemp("tasks")
+    write_tasks(root)
+    return root
+
+
+@pytest.fixture(scope="session")
+def tuned(tasks, tmp_path_factory):
+    """The tiny model, fine-tuned for retrieval."""
+    output = tmp_path_factory.mktemp("tuned")
+    paths = [f"--data={tasks}/flickr", f"--output={output}"]
+    finetune.main(["retrieval", *paths, "--backbone=tiny", "--steps=120"])
+    return output
+
+
+@pytest.fixture
+def browse():
+    """Opens a file in Chromium, and fails if the page asks for anything or opens a dialog."""
+    found = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
+    if not (program := next(found, None)):
+        pytest.skip("needs Chromium on PATH")
+    events = []
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=program).new_page(offline=True)
+        page.on("request", lambda request: events.append(request.url))
+        page.on("dialog", lambda dialog: events.append(dialog.message))
+        page.on("console", lambda message: events.append(message.text))
+
+        def open_file(path):
+            page.goto(path.as_uri())
+            assert events == [path.as_uri()]
+            events.clear()
+            assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+            return page
+
+        yield open_file

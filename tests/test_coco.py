@@ -120,3 +120,19 @@ def test_a_wrong_picture_folder_is_named(loose):
     assert "image_missing" in refusal(built, loose)
     shutil.rmtree(loose / "coco/val2017")
     assert "holds no COCO pictures" in refusal(built, loose)
+
+
+def test_listed_pictures_stay_out_of_every_source_that_has_them(loose):
+    def change(content):
+        content["images"][6]["flickr_url"] = "http://example.org/1/5555_a_z.jpg"
+
+    edit_json(loose / "coco/annotations/captions_train2017.json", change)
+    text = "\ufeff# mine\r\nCOCO: 3\r\n\r\nval/000000000004.jpg,visual_genome:5\r\nflickr:5555\r\n"
+    listing = write(loose.parent / "exclude.txt", text)
+    shards = build(loose, loose.parent / "shards", "--exclude", listing, "--held-out=0")
+    assert ids(shards) == sorted(TRAINING - {3, 4, 5, 7})
+    assert report(shards, "coco")["left_out"]["excluded"] == 12
+    photos = {int(r["head"]["id"].split(":")[1]) for r in triplets(shards, "visual_genome")}
+    assert photos == set(range(6, 25))
+    write(listing, "coco:3\n12345\n")
+    assert "line 2" in refusal(build, loose, loose.parent / "other", "--exclude", listing)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from torchvision.transforms import CenterCrop, InterpolationMode, Resize
 
-from schemas.pictures import BadPicture, fit, open_picture
+from schemas.pictures import BadPicture, fit, fit_exactly, open_picture
 
 
 @given(st.integers(1, 500), st.integers(1, 500), st.sampled_from([48, 224]))
@@ -15,6 +15,7 @@ def test_fit_is_clips_resize_and_crop(width, height, size):
     picture = Image.fromarray(noise.astype(np.uint8)).resize((width, height))
     expected = CenterCrop(size)(Resize(size, InterpolationMode.BICUBIC)(picture))
     assert np.abs(fit(picture, size).astype(int) - np.asarray(expected)).max() <= 2
+    assert np.array_equal(fit_exactly(picture, size), expected)
 
 
 @pytest.mark.parametrize(

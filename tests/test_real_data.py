@@ -80,3 +80,22 @@ def test_two_steps_of_the_main_job(real_shards, clip, tmp_path):
     assert 0.97 < (y @ clip(["a dog on a beach"]).T).item() < 1
     for weights in tmp_path.glob("checkpoints/*/*.safetensors"):  # 2.4 GB
         weights.unlink()
+
+
+def evaluated(*flags):
+    return json.loads(python("-m", "trainer.evaluate", *flags, "--precision=fp32", "--json").stdout)
+
+
+def test_known_retrieval_scores(real_data):
+    result = evaluated("retrieval", "--data", real_data / "flickr")
+    assert result["size"] == "101 pictures, 505 captions"
+    expected = [90.10, 100, 100, 81.39, 96.63, 98.61]
+    assert list(result["checkpoint"].values()) == pytest.approx(expected, abs=0.006)
+
+
+def test_known_sugarcrepe_scores(real_data):
+    paths = "--data", real_data / "sugarcrepe", "--images", real_data / "coco/val2017"
+    result = evaluated("sugarcrepe", *paths)
+    assert result["items"] == 579
+    assert result["checkpoint"]["accuracy"] == pytest.approx(100 * 418 / 579)
+    assert result["checkpoint"]["mean_of_files"] == pytest.approx(67.51, abs=0.006)

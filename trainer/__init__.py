@@ -1,1 +1,1 @@
-"""Trains Knowledge-CLIP from shards."""
+"""Trains, fine-tunes and evaluates Knowledge-CLIP. `trainer.api` is for use from Python."""

@@ -1,26 +1,19 @@
 """Checkpoints: safetensors and JSON, so loading one needs no flags and runs no code."""
 
 import re
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
-import open_clip
 import torch
-from fsspec import url_to_fs
-from fsspec.implementations.local import LocalFileSystem
 from msgspec import Struct
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
-from torch import Tensor
 
 from schemas import storage
 from schemas.errors import UserError, require
 from schemas.manifest import TRAINED_PICTURES
 from schemas.versioned import read_versioned, write_json
+from trainer.model.backbones import empty_clip
 from trainer.model.config import ModelConfig
 from trainer.model.knowledge_clip import KnowledgeClip
+from trainer.tensor_files import read_tensors, write_tensors
 
 FORMAT_VERSION = 1
 DESCRIPTION = "checkpoint.json"  # written last: a folder without it is an unfinished save
@@ -76,8 +69,7 @@ def save(
         for key, value in optimizer.state.get(weight, {}).items()
     }
     for name, tensors in ((WEIGHTS, model.state_dict()), (MOMENTS, moments)):
-        with storage.committed(storage.join(folder, name)) as draft, _blamed(folder, "written"):
-            save_file({key: value.contiguous() for key, value in tensors.items()}, draft)
+        write_tensors(storage.join(folder, name), tensors)
     storage.write_bytes(storage.join(folder, TRAINED_PICTURES), trained_pictures)
     write_json(storage.join(folder, DESCRIPTION), description)
 
@@ -91,11 +83,10 @@ def save(
 def load_model(url: str) -> KnowledgeClip:
     folder = find(url)
     config = describe(folder).model
-    with torch.device("meta"):  # no time spent on a random start
-        clip = open_clip.CLIP(**config.clip)
+    clip = empty_clip(config)
+    with torch.device("meta"):
         model = KnowledgeClip(config, clip)
-    clip.attn_mask = torch.full(clip.attn_mask.shape, -torch.inf).triu(1)  # not among the weights
-    weights = _read(storage.join(folder, WEIGHTS))
+    weights = read_tensors(storage.join(folder, WEIGHTS))
     require(
         {name: x.shape for name, x in weights.items()}
         == {name: x.shape for name, x in model.state_dict().items()},
@@ -107,24 +98,6 @@ def load_model(url: str) -> KnowledgeClip:
 
 def load_moments(folder: str, model: KnowledgeClip, optimizer: torch.optim.Optimizer) -> None:
     weights = dict(model.named_parameters())
-    for label, value in _read(storage.join(folder, MOMENTS)).items():
+    for label, value in read_tensors(storage.join(folder, MOMENTS)).items():
         name, key = label.split("/")
         optimizer.state[weights[name]][key] = value.to(model.device)
-
-
-def _read(url: str) -> dict[str, Tensor]:
-    fs, path = url_to_fs(url)
-    require(fs.exists(path), f"{url} is missing.")
-    with tempfile.TemporaryDirectory() as scratch, _blamed(url, "read"):
-        if not isinstance(fs, LocalFileSystem):
-            fs.get_file(path, path := f"{scratch}/file")
-        # Copies: the file is mapped, and a later save removes it.
-        return {name: tensor.clone() for name, tensor in load_file(path).items()}
-
-
-@contextmanager
-def _blamed(url: str, verb: str) -> Iterator[None]:
-    try:
-        yield
-    except SafetensorError as error:
-        raise UserError(f"{url} cannot be {verb}: {error}") from error

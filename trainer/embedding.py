@@ -91,7 +91,7 @@ def _by_part(
     model: KnowledgeClip, encoded: Encoded, parts: list[Part], bypass: bool
 ) -> dict[Part, tuple[Tensor, Tensor]]:
     tokens: list[Tensor] = []
-    for kind, rows in ((Picture, encoded.image_tokens), (str, encoded.text_tokens)):
+    for kind, rows in ((Picture, encoded.image_tokens), (str | tuple, encoded.text_tokens)):
         lengths = [0 if bypass else model.packer.length(p) for p in parts if isinstance(p, kind)]
         tokens += rows[: sum(lengths)].split(lengths)
     return dict(zip(parts, zip(encoded.embeddings, tokens, strict=True), strict=True))
@@ -102,6 +102,6 @@ def _joined(like: Encoded, parts: dict[Part, tuple[Tensor, Tensor]]) -> Encoded:
         torch.cat(
             [rows[:0], *(found[1] for part, found in parts.items() if isinstance(part, kind))]
         )
-        for kind, rows in ((Picture, like.image_tokens), (str, like.text_tokens))
+        for kind, rows in ((Picture, like.image_tokens), (str | tuple, like.text_tokens))
     )
     return Encoded(torch.stack([found[0] for found in parts.values()]), image_tokens, text_tokens)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 import torch.distributed as dist
@@ -13,6 +14,8 @@ from torch import Tensor
 from schemas import console
 from schemas.errors import require
 from trainer.options import Precision
+
+T = TypeVar("T")
 
 
 def default_device() -> torch.device:
@@ -30,6 +33,15 @@ def choose_precision(precision: Precision, device: torch.device) -> Precision:
     if device.type == "cuda":
         return "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp32"
     return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
+
+
+def inference_precision(precision: Precision, device: torch.device) -> Precision:
+    """On a CPU, scores should not depend on the processor's make."""
+    return (
+        "fp32"
+        if (precision, device.type) == ("auto", "cpu")
+        else choose_precision(precision, device)
+    )
 
 
 def autocast(precision: Precision, device: torch.device) -> torch.autocast:
@@ -62,6 +74,13 @@ class World:
         if self.size > 1:
             dist.all_reduce(votes, dist.ReduceOp.MAX)
         return votes.bool().tolist()
+
+    def pool(self, own: list[T]) -> list[T]:
+        """Every rank's items."""
+        lists = [own] * self.size
+        if self.size > 1:
+            dist.all_gather_object(lists, own)
+        return [item for items in lists for item in items]
 
     def gather(self, own: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Every rank's rows, in rank order. Gradients reach this rank's rows only."""

@@ -4,7 +4,7 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from threading import Event
 from typing import Any
@@ -19,6 +19,7 @@ from trainer.monitor import Monitor
 from trainer.objective import Objective
 from trainer.run import Run
 from trainer.step import Stepper
+from trainer.trained import Trained
 
 
 @dataclass(frozen=True)
@@ -27,15 +28,13 @@ class Course:
 
     objective: Objective
     prepare: Callable[[int, int, int], Any]  # (step, piece, pieces) to that piece of a batch
-    trained_pictures: bytes
     details: Callable[[int], dict[str, Any]] = lambda steps: {}  # more to log after so many steps
     evaluate: Callable[[], list[dict[str, Any]]] | None = None
     evaluate_every: int = 1000
-    tasks: list[str] = field(default_factory=list)
 
 
-def train(run: Run, course: Course) -> None:
-    recipe, execution, world, model = run.recipe, run.execution, run.world, course.objective.model
+def train(run: Run, trained: Trained, course: Course) -> None:
+    recipe, execution, world, model = run.recipe, run.execution, run.world, trained.model
     stepper = Stepper(course.objective, recipe, execution, world)
     if run.resumed:
         checkpoints.load_moments(run.resumed, model, stepper.optimizer)
@@ -63,7 +62,7 @@ def train(run: Run, course: Course) -> None:
             if save:
                 if world.leads:
                     log.publish()
-                    run.save(step, model, stepper.optimizer, course.trained_pictures, course.tasks)
+                    run.save(step, trained, stepper.optimizer)
                 saved_at = time.monotonic()
                 world.anyone(False)  # torchrun ends every rank once one has left
             if stopping and not last:

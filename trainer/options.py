@@ -12,16 +12,24 @@ Precision = Literal["auto", "bf16", "fp32"]
 class Backbone:
     """The CLIP to start from."""
 
-    backbone: str = "ViT-B-32-quickgelu"
-    """An open_clip ViT; or paper (ViT-L/14); or tiny, the demo's model."""
+    backbone: str | None = None
+    """An open_clip ViT, paper (ViT-L/14) or tiny. By default ViT-B-32-quickgelu."""
     pretrained: str | None = None
-    """An open_clip tag or a weights file; none for random weights. By default openai."""
+    """An open_clip tag, a weights file, or none for random weights. By default openai."""
+
+    @property
+    def name(self) -> str:
+        return self.backbone or "ViT-B-32-quickgelu"
 
     @property
     def weights(self) -> str | None:
         if self.pretrained is None:
             return None if self.backbone == "tiny" else "openai"
         return None if self.pretrained.lower() == "none" else self.pretrained
+
+    @property
+    def identity(self) -> dict[str, str | None]:
+        return {"backbone": self.name, "pretrained": self.weights}
 
 
 @dataclass(frozen=True)
@@ -96,6 +104,35 @@ class LossWeights:
     def __post_init__(self) -> None:
         _at_least(self, 0, *vars(self))
         require(any(vars(self).values()), "At least one loss needs a weight above 0.")
+
+
+TaskName = Literal["retrieval", "vqa", "entailment", "classification", "glue", "sugarcrepe"]
+
+
+@dataclass(frozen=True)
+class TaskData:
+    """Where a task's files are."""
+
+    data: str
+    """The task's official files, packed or unpacked; or a table, or class folders."""
+    images: str | None = None
+    """The pictures, if they are not in --data."""
+    split: str | None = None
+    """By default train for fine-tuning, and the split that papers report for evaluation."""
+    subset: str | None = None
+    """glue: one of its tasks, such as SST-2. retrieval: coco or flickr30k, if both are there."""
+    templates: tuple[str, ...] = ()
+    """classification: prompts such as 'a photo of a {}.', or openai for CLIP's 80."""
+    class_names: str | None = None
+    """classification: a table with the columns folder and name."""
+    answers: int = 3129
+    """vqa: how many of the most frequent training answers are candidates."""
+    max_skipped: float = 0.05
+    """Stop if more than this share of the items has a bad row or picture."""
+
+    def __post_init__(self) -> None:
+        _at_least(self, 1, "answers")
+        require(0 <= self.max_skipped <= 1, "--max-skipped is a share, between 0 and 1.")
 
 
 def _at_least(options: object, least: int, *names: str) -> None:

@@ -7,10 +7,11 @@ import msgspec
 import torch
 
 from schemas.errors import require
+from schemas.picture_ids import encode_ids
 from trainer import checkpoints
 from trainer.hardware import World
-from trainer.model.knowledge_clip import KnowledgeClip
-from trainer.options import Execution, Recipe
+from trainer.options import Backbone, Execution, Recipe
+from trainer.trained import Trained, load_trained
 
 
 class Run:
@@ -46,14 +47,12 @@ class Run:
     def finished(self) -> bool:
         return self.first_step == self.recipe.steps
 
-    def save(
-        self,
-        step: int,
-        model: KnowledgeClip,
-        optimizer: torch.optim.Optimizer,
-        trained_pictures: bytes,
-        tasks: list[str],
-    ) -> None:
-        version = checkpoints.FORMAT_VERSION
-        about = checkpoints.Description(version, step, model.config, self._settings, tasks)
-        checkpoints.save(self.url, about, model, optimizer, trained_pictures, self.execution.keep)
+    def start(self, checkpoint: str | None, backbone: Backbone) -> Trained:
+        """The model to train: this run's own if it resumes, else the given one, else CLIP."""
+        return load_trained(self.resumed or checkpoint, backbone)
+
+    def save(self, step: int, trained: Trained, optimizer: torch.optim.Optimizer) -> None:
+        model, version = trained.model, checkpoints.FORMAT_VERSION
+        about = checkpoints.Description(version, step, model.config, self._settings, trained.tasks)
+        pictures = encode_ids(trained.pictures)
+        checkpoints.save(self.url, about, model, optimizer, pictures, self.execution.keep)

@@ -7,8 +7,7 @@ Example:
 
 from dataclasses import dataclass, field
 
-import tyro
-
+from schemas.cli import parse
 from schemas.errors import reported, require
 from trainer.options import Backbone, Execution, LossWeights, Recipe
 
@@ -19,6 +18,8 @@ class Command:
     """The output of pipeline.build."""
     output: str
     """Where checkpoints and logs go."""
+    init: str | None = None
+    """Start from this checkpoint instead of CLIP. Its relation classes are matched by phrase."""
     evaluate_every: int = 1000
     """Steps between scores on the held-out dev triplets. The first and last are always scored."""
     start: Backbone = field(default_factory=Backbone)
@@ -34,11 +35,10 @@ class Command:
 
 def main(argv: list[str] | None = None) -> None:
     with reported():
-        flat = (tyro.conf.OmitArgPrefixes,)
-        command = tyro.cli(Command, args=argv, description=__doc__, config=flat)
+        command = parse(Command, argv, __doc__)
         from trainer.pretraining.setup import (
             pretrain,
-        )  # here, so that --help does not wait for torch
+        )
 
         pretrain(**vars(command))
 

@@ -13,11 +13,11 @@ from typing import NamedTuple
 import pyarrow.parquet as pq
 from msgspec import Raw, Struct
 
-from pipeline.files import File, parse_item
-from pipeline.inputs import Folder
 from pipeline.ledger import Ledger
 from pipeline.tasks import Planning, Task, Workshop
 from schemas.errors import UserError, require
+from schemas.files import File, parse_item
+from schemas.folders import Folder
 from schemas.pictures import BadPicture
 from schemas.records import Record, pair_record
 
@@ -81,7 +81,7 @@ def _produce(part: tuple[str, list[File]], shop: Workshop) -> Iterator[Record]:
     if files[0].name.lower().endswith(".parquet"):
         samples = _parquet_samples(files[0], shop.ledger)
     elif files[0].name.lower().endswith(".tar"):
-        samples = _grouped_samples(files[0].name, files[0].tar_members())
+        samples = _grouped_samples(files[0].name, files[0].stream_tar())
     else:
         samples = _grouped_samples(name, ((file.basename, file) for file in files))
 

@@ -6,17 +6,18 @@ from typing import NamedTuple
 
 from msgspec import Raw, Struct
 
-from pipeline.files import File, parse_item
-from pipeline.inputs import Folder
 from pipeline.ledger import Ledger
+from pipeline.reserved import Reserved
 from pipeline.tasks import Planning, Task, Workshop, divide
 from schemas.errors import require
+from schemas.files import File, parse_item
+from schemas.folders import Folder
 from schemas.hashing import stable_hash
+from schemas.karpathy import COCO_FILE, read_karpathy
+from schemas.picture_ids import COCO_PICTURE, PictureId, ids_of
 from schemas.pictures import BadPicture
 from schemas.records import Record, pair_record
 
-PICTURE = r"(?:COCO_\w+_)?(\d{12})\.(?:jpe?g|png)"
-KARPATHY = r"dataset_coco\.json"
 PARTS = ("train2017", "val2017", "train2014", "val2014")
 
 
@@ -25,36 +26,19 @@ class Image(Struct):
     flickr_url: str | None = None
 
 
-class Images(Struct):
-    images: list[Image]
-
-
 class Caption(Struct):
     image_id: int
     caption: str | None = None
 
 
-class Captions(Images):
+class Captions(Struct):
+    images: list[Image]
     annotations: list[Raw]
-
-
-class Sentence(Struct):
-    raw: str | None = None
-
-
-class KarpathyImage(Struct):
-    cocoid: int
-    split: str
-    sentences: list[Sentence]
-
-
-class Karpathy(Struct):
-    images: list[KarpathyImage]
 
 
 class Picture(NamedTuple):
     id: int
-    flickr_id: int | None
+    ids: list[PictureId]
     file: File
     captions: tuple[str, ...]
 
@@ -62,72 +46,31 @@ class Picture(NamedTuple):
 def plan(planning: Planning) -> Iterator[Task]:
     folder, ledger, settings = planning.inputs["coco"], planning.ledger, planning.settings
     folder.need(
-        rf"captions_(train|val)201[47]\.json|{KARPATHY}",
+        rf"captions_(train|val)201[47]\.json|{COCO_FILE}",
         "captions: add annotations_trainval2017.zip, the same for 2014, or dataset_coco.json",
     )
-    files = folder.numbered(PICTURE)
+    files = folder.numbered(COCO_PICTURE)
     require(files, f"{folder.url} holds no COCO pictures: add train2017.zip, packed or unpacked.")
-    reserved = Benchmarks(folder)
+    reserved = Reserved(planning.inputs)
 
     pictures, seen, flickr_ids = [], set(), dict[int, int]()
     for file, captions_by_id in _captions(folder, ledger, flickr_ids):
         for id, texts in captions_by_id.items():
+            ids = ids_of(coco=id, flickr=flickr_ids.get(id))
             if id in seen:
                 ledger.leave_out("repeated", len(texts))
-            elif id in reserved.reasons:
-                ledger.leave_out(reserved.reasons[id], len(texts))
+            elif reason := reserved.reason(ids):
+                ledger.leave_out(reason, len(texts))
             elif id not in files:
                 ledger.reject(file.name, f"image {id}", "image_missing", len(texts))
             elif captions := [
                 c for t in texts if (c := ledger.caption(t, file.name, f"image {id}"))
             ]:
-                pictures.append(Picture(id, flickr_ids.get(id), files[id], tuple(captions)))
+                pictures.append(Picture(id, ids, files[id], tuple(captions)))
             seen.add(id)
     ledger.notes += reserved.overlaps({picture.id for picture in pictures})
     pictures.sort(key=lambda picture: stable_hash(settings.seed, picture.id))
     return divide("pairs", _produce, pictures, settings.images_per_shard)
-
-
-class Benchmarks:
-    """The COCO pictures that benchmarks score, as far as the user's files tell."""
-
-    def __init__(self, folder: Folder) -> None:
-        self._val2017 = _ids_in(folder, "val2017")
-        self._val2014 = _ids_in(folder, "val2014")
-        self._karpathy = folder.find(KARPATHY)
-        self.reasons = dict.fromkeys(self._val2017, "coco_val2017")
-        if self._karpathy is None:  # Karpathy's val and test are somewhere in val2014
-            self.reasons = dict.fromkeys(self._val2014, "coco_val2014") | self.reasons
-            return
-        for image in self._karpathy.read_json(Karpathy).images:
-            if image.split != "train":
-                self._val2014.add(image.cocoid)
-            if image.split in ("val", "test"):
-                self.reasons[image.cocoid] = f"karpathy_{image.split}"
-
-    def overlaps(self, trained: set[int]) -> Iterator[str]:
-        """Names the benchmarks that training on these pictures touches, or may."""
-        if shared := len(trained & self._val2014):
-            yield f"Touches VQAv2 val: {shared:,} training pictures are in COCO val2014."
-        if self._karpathy is None and self._val2014:
-            yield (
-                "Without coco/dataset_coco.json (Karpathy's split), all of val2014 stays out of "
-                "training. Add that file to train on its 30,504 restval pictures."
-            )
-        if trained and not self._val2014:
-            yield (
-                "May touch COCO retrieval and VQAv2 val: add coco/dataset_coco.json (Karpathy's "
-                "split) to keep its val and test pictures out."
-            )
-        if trained and not self._val2017:
-            yield "May touch SugarCrepe: add COCO's captions_val2017.json to keep its pictures out."
-
-
-def _ids_in(folder: Folder, part: str) -> set[int]:
-    if file := folder.find(rf"captions_{part}\.json"):
-        return {image.id for image in file.read_json(Images).images}
-    names = (re.fullmatch(PICTURE, file.basename) for file in folder.files if part in file.name)
-    return {int(name[1]) for name in names if name}
 
 
 def _captions(
@@ -148,11 +91,11 @@ def _captions(
                 else:
                     ledger.reject(file.name, f"annotations[{position}]", "annotation_malformed")
             yield file, captions
-    if file := folder.find(KARPATHY):
+    if file := folder.find(COCO_FILE):
         captions = {}
-        for entry in file.read_json(Karpathy).images:
+        for entry in read_karpathy(file):
             ledger.read += len(entry.sentences)
-            captions.setdefault(entry.cocoid, []).extend(text.raw for text in entry.sentences)
+            captions.setdefault(entry.number, []).extend(text.raw for text in entry.sentences)
         yield file, captions
 
 
@@ -162,5 +105,5 @@ def _produce(pictures: Sequence[Picture], shop: Workshop) -> Iterator[Record]:
             rows = len(picture.captions)
             shop.ledger.reject(picture.file.name, f"image {picture.id}", str(stored), rows)
         else:
-            shop.ledger.trained_on(coco=picture.id, flickr=picture.flickr_id)
+            shop.ledger.trained_pictures += picture.ids
             yield pair_record("coco", f"coco:{picture.id}", stored, picture.captions)

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from pipeline.files import File
 from pipeline.graphs import clean_edges, plan_graph
-from pipeline.inputs import Folder
 from pipeline.ledger import Ledger
 from pipeline.tasks import Planning, Task
 from schemas.errors import require
+from schemas.files import File
+from schemas.folders import Folder
 from schemas.records import text_entity
 from schemas.relations import CONCEPTNET, CONCEPTNET_REVERSED
 

@@ -7,15 +7,16 @@ from functools import cache
 
 from msgspec import Raw, Struct
 
-from pipeline.files import File, parse_item
 from pipeline.hold_out import SPLITS, assign_splits
-from pipeline.inputs import Folder
 from pipeline.ledger import Ledger
+from pipeline.reserved import Reserved
 from pipeline.scenes import Fact, Scene, crop_scenes
-from pipeline.sources.coco import Benchmarks
 from pipeline.tasks import Planning, Task, divide
 from schemas.errors import require
+from schemas.files import File, parse_item
+from schemas.folders import Folder
 from schemas.hashing import hash_each, stable_hash
+from schemas.picture_ids import NUMBERED_PICTURE, PictureId, ids_of
 from schemas.relations import VISUAL_GENOME
 
 CROPS_A_TRIPLET = 2
@@ -39,6 +40,10 @@ class ImageData(Identified):
     height: int | None = None
     coco_id: int | None = None
     flickr_id: int | None = None
+
+    @property
+    def ids(self) -> list[PictureId]:
+        return ids_of(visual_genome=self.number, coco=self.coco_id, flickr=self.flickr_id)
 
 
 class Region(Identified):
@@ -71,26 +76,26 @@ def plan(planning: Planning) -> Iterator[Task]:
         r"scene_graphs\.json", "relationships.json, packed or unpacked"
     )
     images = _image_data(folder.need(r"image_data\.json", "image_data.json, packed or unpacked"))
-    files = folder.numbered(r"(\d+)\.jpe?g")
+    files = folder.numbered(NUMBERED_PICTURE)
     require(
         files.keys() & images.keys(),
         f"{folder.url} holds none of the pictures in image_data.json: add images.zip and "
         "images2.zip, packed or unpacked.",
     )
-    reserved = Benchmarks(planning.inputs["coco"])
+    reserved = Reserved(planning.inputs)
 
     scenes = []
     for id, facts in _facts(file, _predicates(folder, planning), ledger).items():
         image = images.get(id)
         if image is None:  # its COCO id is unknown, so it could be a test picture
             ledger.reject(file.name, f"image {id}", "image_data_missing", len(facts))
-        elif image.coco_id in reserved.reasons:
-            ledger.leave_out(reserved.reasons[image.coco_id], len(facts))
+        elif reason := reserved.reason(image.ids):
+            ledger.leave_out(reason, len(facts))
         elif id not in files:
             ledger.reject(file.name, f"image {id}", "image_missing", len(facts))
         else:
             size = image.width, image.height
-            scenes.append(Scene(id, image.coco_id, image.flickr_id, size, files[id], facts))
+            scenes.append(Scene(id, image.coco_id, image.ids, size, files[id], facts))
     scenes.sort(key=lambda scene: stable_hash(settings.seed, "order", scene.id))
     _hold_out(scenes, settings.held_out, settings.seed)
 
@@ -120,7 +125,7 @@ def _predicates(folder: Folder, planning: Planning) -> Callable[[str], str | Non
     """VG150's cleaning: lower case, no punctuation, the aliases in file order, the 50."""
     aliases: dict[str, str] = {}
     if file := folder.find(r"relationship_alias\.txt"):
-        for line in file.read().decode("utf-8-sig", errors="replace").splitlines():
+        for line in file.read().decode("utf-8-sig", "replace").splitlines():
             names = [name.strip().lower() for name in line.split(",")]
             aliases |= dict.fromkeys(filter(None, names), aliases.get(names[0], names[0]))
     else:

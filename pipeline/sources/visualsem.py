@@ -6,18 +6,18 @@ from collections.abc import Iterator
 import polars as pl
 from msgspec import Raw, Struct
 
-from pipeline.files import File, parse_item, parse_json
 from pipeline.graphs import clean_edges, plan_graph
-from pipeline.inputs import Folder
 from pipeline.ledger import MAX_TEXT_LENGTH
 from pipeline.tasks import Planning, Task
 from schemas import storage
+from schemas.archives import TAR
 from schemas.errors import UserError, require
+from schemas.files import File, parse_item, parse_json
+from schemas.folders import Folder
 from schemas.hashing import mix, stable_hash
 from schemas.records import Entity
 from schemas.relations import VISUALSEM
 
-ARCHIVE = r".*\.(tgz|tar|tar\.gz)"
 EDGE_COLUMNS = dict.fromkeys(["head", "relation", "tail"], pl.String)
 
 
@@ -99,8 +99,8 @@ def _read_edges(file: File, nodes: dict[str, Node], planning: Planning) -> pl.Da
 def _read_glosses(folder: Folder, planning: Planning) -> dict[str, list[str]]:
     if file := folder.find(r"nodes\.glosses\.json"):
         data = file.read()
-    elif file := folder.find("gloss" + ARCHIVE):
-        found = [data for name, data in file.tar_members() if name.endswith("nodes.glosses.json")]
+    elif file := folder.find("gloss" + TAR):
+        found = [data for name, data in file.stream_tar() if name.endswith("nodes.glosses.json")]
         require(found, f"{file.name} holds no nodes.glosses.json.")
         data = found[0]
     else:
@@ -136,9 +136,9 @@ def _draw_edges(edges: pl.DataFrame, per_node: int, seed: int) -> pl.DataFrame:
 def _find_pictures(folder: Folder, wanted: set[str], planning: Planning) -> dict[str, File]:
     """Takes what is unpacked, and stages the rest: a compressed tar cannot seek."""
     files = {name: file for file in folder.files if (name := _stem(file.name)) in wanted}
-    if len(files) < len(wanted) and (archive := folder.find("images" + ARCHIVE)):
+    if len(files) < len(wanted) and (archive := folder.find("images" + TAR)):
         with storage.committed(planning.scratch_url) as draft, draft.open("wb") as staged:
-            for member, data in archive.tar_members():
+            for member, data in archive.stream_tar():
                 if (name := _stem(member)) in wanted and name not in files:
                     start, end = staged.tell(), staged.tell() + len(data)
                     files[name] = File(f"{archive.name}/{member}", planning.scratch_url, start, end)

@@ -2,16 +2,21 @@
 
 import os
 from collections.abc import Sequence
+from pickle import UnpicklingError
 from typing import Any
 
 import open_clip
-from open_clip.transformer import ResidualAttentionBlock, VisionTransformer
+import torch
+from open_clip.pretrained import download_pretrained
+from safetensors import SafetensorError
 
 from schemas.errors import UserError, require
 from trainer.model.config import ModelConfig
 from trainer.model.knowledge_clip import KnowledgeClip
 
 PRESETS = {"paper": "ViT-L-14-quickgelu"}
+PLAIN_TOWER_SETTINGS = {"width", "head_width", "heads", "layers", "mlp_ratio", "ls_init_value"}
+PLAIN_TOWER_SETTINGS |= {"image_size", "patch_size", "context_length", "vocab_size"}
 TINY_CLIP: dict[str, Any] = {
     "embed_dim": 64,
     "vision_cfg": {"image_size": 48, "patch_size": 12, "width": 64, "head_width": 16, "layers": 2},
@@ -22,54 +27,60 @@ TINY_FUSION: dict[str, Any] = {"fusion_width": 64, "fusion_layers": 2, "fusion_h
 
 def start_model(backbone: str, pretrained: str | None, relations: Sequence[str]) -> KnowledgeClip:
     """A model whose Y equals CLIP's embedding. With no `pretrained`, the towers are random."""
+    config = _configure(PRESETS.get(backbone, backbone), pretrained, tuple(relations))
+    return KnowledgeClip(config, starting_clip(config))
+
+
+def starting_clip(config: ModelConfig) -> open_clip.CLIP:
+    if config.pretrained is None:
+        return open_clip.CLIP(**config.clip)
+    clip = empty_clip(config)
+    tag = open_clip.get_pretrained_cfg(config.backbone, config.pretrained)
+    try:
+        open_clip.load_checkpoint(clip, download_pretrained(tag) if tag else config.pretrained)
+    except (RuntimeError, OSError, UnpicklingError, SafetensorError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(
+            f"cannot load {config.pretrained} into {config.backbone}: {cause}"
+        ) from error
+    return clip
+
+
+def empty_clip(config: ModelConfig) -> open_clip.CLIP:
+    """For weights to be loaded into, so with no time spent on a random start."""
+    with torch.device("meta"):
+        clip = open_clip.CLIP(**config.clip)
+    clip.to_empty(device="cpu").attn_mask.fill_(-torch.inf).triu_(1)  # not among the weights
+    return clip
+
+
+def _configure(backbone: str, pretrained: str | None, relations: tuple[str, ...]) -> ModelConfig:
+    mean, std = open_clip.OPENAI_DATASET_MEAN, open_clip.OPENAI_DATASET_STD
     if backbone == "tiny":
         require(not pretrained, "--backbone tiny has no pretrained weights.")
-        mean, std = open_clip.OPENAI_DATASET_MEAN, open_clip.OPENAI_DATASET_STD
-        config = ModelConfig("tiny", None, TINY_CLIP, mean, std, (*relations,), **TINY_FUSION)
-        return KnowledgeClip(config, open_clip.CLIP(**TINY_CLIP))
-    backbone = PRESETS.get(backbone, backbone)
-    clip, settings = load_clip(backbone, pretrained)
-    mean, std = (tuple(clip.visual.preprocess_cfg[name]) for name in ("mean", "std"))
-    return KnowledgeClip(
-        ModelConfig(backbone, pretrained, settings, mean, std, (*relations,)), clip
-    )
-
-
-def load_clip(backbone: str, pretrained: str | None) -> tuple[open_clip.CLIP, dict[str, Any]]:
-    """open_clip's model, and the configuration that builds it again."""
-    settings = open_clip.get_model_config(backbone)
+        return ModelConfig(backbone, None, TINY_CLIP, mean, std, relations, **TINY_FUSION)
     require(
-        settings,
+        backbone in open_clip.list_models(),
         f"--backbone {backbone} is unknown. Use tiny, paper, or a name from open_clip.",
     )
-    unsupported = UserError(
+    clip = open_clip.get_model_config(backbone)
+    require(
+        set(clip) - {"quick_gelu"} == {"embed_dim", "vision_cfg", "text_cfg"}
+        and clip["vision_cfg"].get("patch_size")
+        and {*clip["vision_cfg"], *clip["text_cfg"]} <= PLAIN_TOWER_SETTINGS,
         f"--backbone {backbone} is not supported: it must have CLIP's own ViT, causal text "
-        "Transformer and tokenizer, as ViT-B-32, ViT-B-16, ViT-L-14 and ViT-H-14 do."
+        "Transformer and tokenizer, as ViT-B-32, ViT-B-16, ViT-L-14 and ViT-H-14 do.",
     )
-    vision, text = settings.get("vision_cfg", {}), settings.get("text_cfg", {})
-    plain_text = {"context_length", "vocab_size", "width", "heads", "layers", "mlp_ratio"}
-    if not vision.get("patch_size") or not text or set(text) - plain_text:
-        raise unsupported
-
-    if pretrained and not os.path.isfile(pretrained):
-        tags = open_clip.list_pretrained_tags_by_model(backbone)
-        require(
-            pretrained in tags,
-            f"{backbone} has no weights called {pretrained}. Give --pretrained a file, "
-            f"or one of: {', '.join([*tags, 'none'])}.",
-        )
-        # OpenAI's weights load without QuickGELU too, and then give other embeddings.
-        if open_clip.get_pretrained_cfg(backbone, pretrained).get("quick_gelu"):
-            settings["quick_gelu"] = True
-    try:
-        quick_gelu = settings.get("quick_gelu", False)
-        clip = open_clip.create_model(backbone, pretrained, force_quick_gelu=quick_gelu)
-    except RuntimeError as error:
-        raise UserError(f"cannot load {backbone} with the weights {pretrained}: {error}") from error
-    if not (
-        type(clip) is open_clip.CLIP
-        and type(clip.visual) is VisionTransformer
-        and type(clip.transformer.resblocks[0]) is ResidualAttentionBlock
-    ):
-        raise unsupported
-    return clip, settings
+    tag = open_clip.get_pretrained_cfg(backbone, pretrained or "")
+    tags = [*open_clip.list_pretrained_tags_by_model(backbone), "none"]
+    require(
+        tag or not pretrained or os.path.isfile(pretrained),
+        f"{backbone} has no weights called {pretrained}. Give --pretrained a file, "
+        f"or one of: {', '.join(tags)}.",
+    )
+    if tag.get("quick_gelu"):  # OpenAI's weights load without it too, and give other embeddings
+        clip["quick_gelu"] = True
+    if pretrained and not tag:
+        pretrained = os.path.abspath(pretrained)
+    mean, std = tuple(tag.get("mean", mean)), tuple(tag.get("std", std))
+    return ModelConfig(backbone, pretrained, clip, mean, std, relations)

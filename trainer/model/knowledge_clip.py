@@ -1,10 +1,12 @@
 """Knowledge-CLIP: Y and R of any triplet, whole or in part."""
 
 import math
+from collections.abc import Sequence
 
 import open_clip
 import torch
 import torch.nn.functional as F
+from msgspec.structs import replace
 from torch import Tensor, nn
 
 from trainer.model.config import ModelConfig
@@ -49,6 +51,18 @@ class KnowledgeClip(nn.Module):
 
     def relation_logits(self, r: Tensor) -> Tensor:
         return F.linear(self.relation_hidden(r), self.relation_weight, self.relation_bias).float()
+
+    @torch.no_grad()
+    def adopt_relations(self, phrases: Sequence[str]) -> None:
+        """Makes these the classes of E2R. Those that it had, by phrase, keep what they learned."""
+        weight = torch.randn(len(phrases), self.config.fusion_width) * 0.02
+        bias = torch.zeros(len(phrases))
+        for new, phrase in enumerate(phrases):
+            if phrase in self.config.relations:
+                old = self.config.relations.index(phrase)
+                weight[new], bias[new] = self.relation_weight[old], self.relation_bias[old]
+        self.relation_weight, self.relation_bias = nn.Parameter(weight), nn.Parameter(bias)
+        self.config = replace(self.config, relations=tuple(phrases))
 
     def equals_clip(self) -> bool:
         return not self.projection.any()

@@ -27,7 +27,8 @@ class Picture:
     load: Callable[[int], Pixels] = field(compare=False)  # at the given size
 
 
-Part = str | Picture
+Text = str | tuple[int, ...]  # or its tokens
+Part = Text | Picture
 
 
 class Query(NamedTuple):
@@ -40,7 +41,7 @@ class Query(NamedTuple):
     @classmethod
     def alone(cls, part: Part) -> "Query":
         """Y(I,-,-) of a picture and Y(-,-,T) of a text: the two that stand in for CLIP."""
-        return cls(tail=part) if isinstance(part, str) else cls(head=part)
+        return cls(head=part) if isinstance(part, Picture) else cls(tail=part)
 
     @property
     def parts(self) -> list[Part]:
@@ -88,13 +89,13 @@ class Packer:
         self.image_size, self.image_tokens = config.image_size, config.image_tokens
         self.context_length = config.context_length
 
-    def tokens(self, text: str) -> tuple[int, ...]:
-        tokens = tokenize(text)
+    def tokens(self, text: Text) -> tuple[int, ...]:
+        tokens = tokenize(text) if isinstance(text, str) else text
         fits = len(tokens) <= self.context_length
         return tokens if fits else (*tokens[: self.context_length - 1], tokens[-1])
 
     def length(self, part: Part) -> int:
-        return len(self.tokens(part)) if isinstance(part, str) else self.image_tokens
+        return self.image_tokens if isinstance(part, Picture) else len(self.tokens(part))
 
     def pack(self, queries: Mapping[str, Sequence[Query]], r: Iterable[str] = ()) -> Inputs:
         parts = self.parts_of(queries)
@@ -105,7 +106,9 @@ class Packer:
 
     def distinct(self, parts: Iterable[Part]) -> list[Part]:
         """Each once, in the order that the towers return them: pictures, then texts by length."""
-        return sorted(dict.fromkeys(parts), key=lambda p: self.length(p) * isinstance(p, str))
+        return sorted(
+            dict.fromkeys(parts), key=lambda p: 0 if isinstance(p, Picture) else self.length(p)
+        )
 
     def pack_parts(self, parts: Sequence[Part], each: Callable[..., Iterable] = map) -> TowerInputs:
         """`each` maps the loading over the pictures: a thread pool's `map` does it in parallel."""
@@ -113,7 +116,7 @@ class Packer:
         images = np.empty((len(pictures), self.image_size, self.image_size, 3), np.uint8)
         for row, pixels in enumerate(each(lambda p: p.load(self.image_size), pictures)):
             images[row] = pixels
-        texts = [self.tokens(part) for part in parts if isinstance(part, str)]
+        texts = [self.tokens(part) for part in parts if not isinstance(part, Picture)]
         return pack_tokens(torch.from_numpy(images), texts)
 
     def pack_queries(

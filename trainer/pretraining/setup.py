@@ -6,13 +6,13 @@ from functools import partial
 from schemas import storage
 from schemas.hashing import stable_hash
 from schemas.manifest import TRAINED_PICTURES
+from schemas.picture_ids import decode_ids
 from schemas.reader import Build
-from trainer import checkpoints
 from trainer.data.collate import Batch, collate
 from trainer.data.stream import Stream
 from trainer.hardware import World, join_world
 from trainer.loop import Course, train
-from trainer.model.backbones import load_clip, start_model
+from trainer.model.backbones import starting_clip
 from trainer.model.knowledge_clip import KnowledgeClip
 from trainer.model.queries import Packer
 from trainer.model.towers import Towers
@@ -25,6 +25,7 @@ from trainer.run import Run
 def pretrain(
     shards: str,
     output: str,
+    init: str | None,
     evaluate_every: int,
     start: Backbone,
     recipe: Recipe,
@@ -41,29 +42,28 @@ def pretrain(
             execution,
             world,
             shards=f"the build with checksum {checksum:016x}",
-            backbone=start.backbone,
-            pretrained=start.weights,
+            init=init,
+            **start.identity,
             **asdict(weights),
         )
         if run.finished:
             return
         build.check_sizes(world.rank, world.size)
-        if run.resumed:
-            model = checkpoints.load_model(run.resumed)
-        else:
-            model = start_model(start.backbone, start.weights, build.manifest.relations)
+        trained = run.start(init, start)
+        trained.pictures |= decode_ids(build.table_bytes(TRAINED_PICTURES))
+        model = trained.model
+        model.adopt_relations(build.manifest.relations)
         teacher = _teacher(model) if weights.kd_weight else None
         _describe(stream, teacher, world)
         dev = held_out.dev_samples(build) if world.leads else {}
         course = Course(
             Pretraining(model, teacher, weights, has_pairs=stream.counts["pairs"] > 0),
             prepare=Batches(stream, model),
-            trained_pictures=build.table_bytes(TRAINED_PICTURES),
             details=stream.progress,
             evaluate=partial(held_out.score, model, dev, execution.precision),
             evaluate_every=evaluate_every,
         )
-        train(run, course)
+        train(run, trained, course)
         if dev:
             held_out.print_change(storage.join(output, "held_out.jsonl"))
 
@@ -83,7 +83,7 @@ def _teacher(model: KnowledgeClip) -> Towers | None:
     config = model.config
     if config.pretrained is None:
         return None
-    return Towers(config, load_clip(config.backbone, config.pretrained)[0]).eval()
+    return Towers(config, starting_clip(config)).eval()
 
 
 def _describe(stream: Stream, teacher: Towers | None, world: World) -> None:

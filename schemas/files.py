@@ -1,6 +1,7 @@
 """An input file, loose or inside an archive, and the ways to read it."""
 
 import codecs
+import io
 import struct
 import tarfile
 import zipfile
@@ -41,11 +42,16 @@ class ZipEntry(msgspec.Struct, frozen=True, gc=False):
 class File(msgspec.Struct, frozen=True, gc=False):
     """Small enough to pass between workers by the million."""
 
-    name: str  # below --input, as messages and the list of rejects show it
+    name: str  # as messages and the list of rejects show it
     url: str  # of the file, or of the archive that holds it; empty if it was not found
     start: int | None = None  # the byte range within an archive
     end: int | None = None
     zip_entry: ZipEntry | None = None
+
+    @classmethod
+    def at(cls, url: str) -> "File":
+        require(storage.exists(url), f"{url} does not exist.")
+        return cls(url, url)
 
     @property
     def basename(self) -> str:
@@ -81,20 +87,30 @@ class File(msgspec.Struct, frozen=True, gc=False):
         """A stream, with any gzip undone: VisualSem and browsers both mislabel theirs."""
         fs, path = url_to_fs(self.url)
         with self.blamed(), ExitStack() as stack:
-            stream = stack.enter_context(fs.open(path, "rb"))
+            in_tar = self.start is not None and not self.zip_entry
+            stream = stack.enter_context(io.BytesIO(self.read()) if in_tar else fs.open(path, "rb"))
             if self.zip_entry:
                 stream = stack.enter_context(zipfile.ZipFile(stream).open(self.zip_entry.name))
             gzipped = stream.read(2) == b"\x1f\x8b"
             stream.seek(0)
             yield stack.enter_context(igzip.open(stream)) if gzipped else stream
 
+    def read_text(self) -> str:
+        with self.open() as stream:
+            data = stream.read()
+        try:
+            return data.decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            line = data.count(b"\n", 0, error.start) + 1
+            raise UserError(f"{self.name}, line {line}: not UTF-8. Save it as UTF-8.") from error
+
     def read_json(self, kind: type[T]) -> T:
         return parse_json(self.name, self.read(), kind)
 
-    def tar_members(self) -> Iterator[tuple[str, bytes]]:
+    def stream_tar(self) -> Iterator[tuple[str, bytes]]:
         """Every file of a tar, in one pass."""
         with self.open() as stream:
-            with tarfile.open(fileobj=stream, mode="r|", tarinfo=_StrictHeader) as tar:
+            with tarfile.open(fileobj=stream, mode="r|", tarinfo=StrictHeader) as tar:
                 while (member := tar.next()) is not None:
                     tar.members.clear()  # type: ignore[attr-defined]  # it would keep millions
                     if member.isfile() and not is_litter(member.name):
@@ -105,7 +121,7 @@ class File(msgspec.Struct, frozen=True, gc=False):
                 pass
 
 
-class _StrictHeader(tarfile.TarInfo):
+class StrictHeader(tarfile.TarInfo):
     """`tarfile` takes a missing or broken header for the end of the archive."""
 
     @classmethod
@@ -143,26 +159,3 @@ def parse_item(raw: msgspec.Raw, kind: type[T]) -> T | None:
         return msgspec.json.decode(raw, type=kind)
     except (msgspec.DecodeError, UnicodeError):
         return None
-
-
-def zip_members(archive: File) -> Iterator[File]:
-    fs, path = url_to_fs(archive.url)
-    with archive.blamed(), fs.open(path, "rb", cache_type="none") as stream:
-        directory: Any = zipfile.ZipFile(stream)
-    entries = sorted(directory.infolist(), key=lambda entry: entry.header_offset)
-    ends = [*(entry.header_offset for entry in entries[1:]), directory.start_dir]
-    for entry, end in zip(entries, ends, strict=False):
-        if entry.is_dir() or is_litter(entry.filename):
-            continue
-        deflated = entry.compress_type == zipfile.ZIP_DEFLATED
-        require(
-            (deflated or entry.compress_type == zipfile.ZIP_STORED) and not entry.flag_bits & 1,
-            f"{archive.name} is encrypted or uses an unusual compression. Unpack it first.",
-        )
-        yield File(
-            f"{archive.name}/{entry.filename}",
-            archive.url,
-            entry.header_offset,
-            end,
-            ZipEntry(entry.filename, deflated, entry.compress_size, entry.CRC),
-        )

@@ -1,0 +1,21 @@
+"""Self-contained HTML pages. Users' text is escaped, and a page may load and run nothing."""
+
+import base64
+
+import simplejpeg
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+
+from schemas import storage
+from schemas.pictures import Pixels
+
+
+def write_page(url: str, package: str, template: str, **content: object) -> None:
+    loader = ChoiceLoader([PackageLoader(package), PackageLoader("schemas")])
+    environment = Environment(
+        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    storage.write_bytes(url, environment.get_template(template).render(content).encode())
+
+
+def inline_picture(pixels: Pixels) -> str:
+    return "data:image/jpeg;base64," + base64.b64encode(simplejpeg.encode_jpeg(pixels)).decode()

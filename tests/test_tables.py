@@ -1,0 +1,72 @@
+import csv
+import io
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from helpers import write
+from hypothesis import given
+from hypothesis import strategies as st
+
+from schemas.errors import UserError
+from schemas.files import File
+from schemas.tables import read_table
+from trainer.tasks.user_tables import COLUMNS
+
+EXPECTED = [("007.jpg", "a dog, running"), ("b.jpg", '"Rex" sits')]
+
+
+def rows(path, data=None):
+    found = read_table(
+        File.at(str(write(path, data) if data else path)), COLUMNS, ("image", "text")
+    )
+    return [row.fault or (row.cells["image"], row.cells["text"]) for row in found]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'image,text\n007.jpg,"a dog, running"\nb.jpg,"""Rex"" sits"\n',
+        '\ufeffFile Name;Caption\r\n007.jpg;a dog, running\r\n;\r\nb.jpg;"""Rex"" sits"',
+        'My pictures, 2026\n\ntext\tid\timage\na dog, running\t1\t007.jpg\n"Rex" sits\t2\tb.jpg\n',
+        'image\ttext\r007.jpg\t"a dog, running"\rb.jpg\t"""Rex"" sits"\r',
+        'image_name| comment\n007.jpg| a dog, running\nb.jpg| "Rex" sits\n',
+        'image, text,,\n007.jpg, "a dog, running",,\n\nb.jpg, """Rex"" sits",,\n',
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, text):
+    assert rows(tmp_path / "t.csv", text) == EXPECTED
+
+
+def test_parquet(tmp_path):
+    images, texts = zip(*EXPECTED, strict=True)
+    pq.write_table(pa.table({"Caption": texts, "path": images}), tmp_path / "t.parquet")
+    assert rows(tmp_path / "t.parquet") == EXPECTED
+
+
+@given(
+    cells=st.lists(st.tuples(*[st.text('ab,;|"\t\né ', min_size=1).map("x{}x".format)] * 2)),
+    mark=st.sampled_from(",;\t"),
+)
+def test_whatever_a_spreadsheet_writes_is_read_back(tmp_path_factory, cells, mark):
+    file = io.StringIO()
+    csv.writer(file, delimiter=mark).writerows([("image", "text"), *cells])
+    assert rows(tmp_path_factory.getbasetemp() / "t.csv", file.getvalue()) == cells
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ("a.jpg,a dog\n", "needs a header"),
+        ('image,text\na.jpg,"open\nb.jpg,swallowed\n', "line 2: a quotation mark"),
+        ("image,text\na.jpg,café\n".encode("cp1252"), "line 2: not UTF-8"),
+        ("image,text,text\na.jpg,b,c\n", "two columns"),
+    ],
+)
+def test_an_ambiguous_table_is_refused_with_its_cause(tmp_path, data, cause):
+    with pytest.raises(UserError, match=cause):
+        rows(tmp_path / "t.csv", data)
+
+
+def test_an_unquoted_separator_is_a_fault_and_not_a_shorter_text(tmp_path):
+    assert "more cells" in rows(tmp_path / "t.csv", "image,text\na.jpg,a dog, running\n")[0]

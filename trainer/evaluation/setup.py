@@ -1,0 +1,99 @@
+"""Reads the task, loads both models, leaves out what they have seen, and scores them."""
+
+import json as json_format
+
+import numpy as np
+import torch
+
+from schemas import storage
+from schemas.console import say
+from schemas.errors import require
+from trainer.evaluation.comparison import Comparison
+from trainer.evaluation.examples import write_examples
+from trainer.evaluation.intervals import paired_intervals
+from trainer.hardware import World, default_device, inference_precision
+from trainer.matching import solve
+from trainer.options import Backbone, Precision, TaskData, TaskName
+from trainer.tasks.vetting import count_truncated, read_task
+from trainer.tasks.vqa import Vqa
+from trainer.trained import Trained, load_trained
+
+
+def evaluate(
+    name: TaskName,
+    data: TaskData,
+    checkpoint: str | None,
+    baseline: str | None,
+    include_seen: bool,
+    precision: Precision,
+    json: bool,
+    report: str | None,
+    results: str | None,
+    start: Backbone,
+) -> None:
+    require(name == "vqa" or not results, "--results is for vqa alone.")
+    world = World(default_device())
+    precision = inference_precision(precision, world.device)
+    task, ids = read_task(name, data, False, world)
+    if isinstance(task, Vqa) and not task.is_labelled:
+        require(results, "VQA's test answers are not public: give --results FILE for its server.")
+        require(not task.skipped, "VQA's test server takes no file that lacks a question.")
+        include_seen = True
+    ours, theirs = _models(checkpoint, baseline, start)
+
+    trained_on = ours.pictures | theirs.pictures
+    unseen = [e for e in task.examples if not e.file or trained_on.isdisjoint(ids[e.file])]
+    seen = len(task.examples) - len(unseen)
+    require(
+        unseen or include_seen,
+        f"a model was trained on the pictures of all {seen:,} items of {task.name}, {task.split}. "
+        "Score another --split, build with --exclude, or pass --include-seen.",
+    )
+    task.examples = task.examples if include_seen else unseen
+    matchings, found = task.matchings(), []
+    require(not report or matchings[0].kind != "graded", f"{task.name} has no --report.")
+    for trained in (ours,) if theirs is ours or not task.is_labelled else (ours, theirs):
+        say(f"Scoring {trained.name} on {task.size()}.")
+        found.append(solve(trained.model.to(world.device), matchings, precision))
+        trained.model.cpu()
+
+    metrics = [task.metrics(found[0]), task.metrics(found[-1])]
+    everyone = np.ones(len(task.examples))
+    scores = [{name: metric(everyone) for name, metric in side.items()} for side in metrics]
+    clusters = [example.file or example.place for example in task.examples]
+    roles = {"checkpoint": ours, "baseline": theirs}
+    asked = [query for matching in matchings for query in matching.all_queries]
+    comparison = Comparison(
+        checkpoint=scores[0],
+        baseline=scores[1],
+        interval=paired_intervals(metrics[0], metrics[1], clusters) if metrics[0] else {},
+        models={role: {"name": t.name, "standing": t.standing} for role, t in roles.items()},
+        task=task.name,
+        split=task.split,
+        size=task.size(),
+        items=len(task.examples),
+        seen_items=seen,
+        includes_seen=include_seen and seen > 0,
+        truncated_texts=count_truncated(asked, ours.model.config.context_length),
+        precision=precision,
+        skipped=task.skipped,
+    )
+    comparison.print(json)
+    if results and isinstance(task, Vqa):
+        storage.write_bytes(results, json_format.dumps(task.predictions(found[0])).encode())
+    if report:
+        write_examples(report, comparison, matchings, found[0], found[-1])
+
+
+def _models(
+    checkpoint: str | None, baseline: str | None, start: Backbone
+) -> tuple[Trained, Trained]:
+    """Whichever is not given is the CLIP that the other started from, unless flags name one."""
+    loaded = {url: load_trained(url) for url in dict.fromkeys((checkpoint, baseline)) if url}
+    if loaded and start == Backbone():
+        start = next(iter(loaded.values())).origin
+    if checkpoint and baseline:
+        return loaded[checkpoint], loaded[baseline]
+    torch.manual_seed(0)  # for a backbone with random weights
+    clip = load_trained(None, start)
+    return loaded.get(checkpoint or "", clip), loaded.get(baseline or "", clip)

@@ -1,0 +1,78 @@
+"""The one mechanism behind every task: embed queries and candidates, and take the most similar."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from trainer.embedding import answer
+from trainer.model.knowledge_clip import KnowledgeClip
+from trainer.model.queries import Query, longs
+from trainer.options import Precision
+from trainer.ranking import ranks
+
+TOP = 5
+SCORES_AT_ONCE = 1 << 24
+
+
+@dataclass(frozen=True)
+class Matching:
+    name: str
+    queries: list[Query]
+    candidates: list[list[Query]]  # a candidate is the mean of its prompts
+    right: list[dict[int, float]]  # for each query, its right candidates and what each is worth
+    # labels: one set for all queries. gallery: each query's partner, among the others' partners.
+    # graded: each query's one option, worth their similarity.
+    kind: Literal["labels", "gallery", "graded"] = "labels"
+    options: list[tuple[int, ...]] | None = None  # if each query has a few candidates of its own
+
+    @property
+    def all_queries(self) -> list[Query]:
+        return [*self.queries, *(prompt for prompts in self.candidates for prompt in prompts)]
+
+
+class Result(NamedTuple):
+    """A row for each query."""
+
+    rank: np.ndarray  # of its best right candidate
+    top: np.ndarray  # its best candidates, in order
+    cosine: np.ndarray  # to the best one
+
+
+def solve(
+    model: KnowledgeClip, matchings: Sequence[Matching], precision: Precision
+) -> list[Result]:
+    """All in one pass through the model, since matchings share their pictures and texts."""
+    asked = [matching.all_queries for matching in matchings]
+    vectors = answer(model, [query for queries in asked for query in queries], precision)
+    return list(map(match, matchings, vectors.split([len(queries) for queries in asked])))
+
+
+def match(matching: Matching, vectors: Tensor) -> Result:
+    """`vectors` are the Y of `matching.all_queries`."""
+    device, count = vectors.device, len(matching.queries)
+    owners = longs([n for n, prompts in enumerate(matching.candidates) for _ in prompts]).to(device)
+    sums = vectors.new_zeros(len(matching.candidates), vectors.shape[1])
+    candidates = F.normalize(sums.index_add(0, owners, vectors[count:]))
+
+    pieces, rows = [], max(1, SCORES_AT_ONCE // len(candidates))
+    for start in range(0, count, rows):
+        part = slice(start, min(start + rows, count))
+        if matching.options:
+            columns = longs(matching.options[part]).to(device)
+            scores = (vectors[part, None] * candidates[columns]).sum(2)
+        else:
+            scores = vectors[part] @ candidates.T
+            columns = torch.arange(len(candidates), device=device).expand_as(scores)
+        right = torch.zeros(len(scores), len(candidates), dtype=torch.bool, device=device)
+        marks = [(row, n) for row, credits in enumerate(matching.right[part]) for n in credits]
+        right[longs(marks).view(-1, 2).to(device).unbind(1)] = True
+        best, places = scores.topk(min(TOP, scores.shape[1]))
+        pieces.append(
+            (ranks(scores, right.gather(1, columns)), columns.gather(1, places), best[:, 0])
+        )
+    return Result(*(torch.cat(field).cpu().numpy() for field in zip(*pieces, strict=True)))

@@ -1,0 +1,101 @@
+"""Draw the paper's bar charts: how a checkpoint and its CLIP share a picture among prompts.
+
+Example:
+
+    python -m trainer.probe car.jpg --checkpoint out/run --labels car house --presets colour
+"""
+
+from dataclasses import dataclass, field
+from itertools import permutations
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import tyro
+
+from schemas.cli import parse
+from schemas.console import print_table, say
+from schemas.errors import reported, require
+from trainer.options import Backbone
+
+COLOURS = ("white", "black", "red", "green", "blue", "yellow")
+PRESETS = {
+    "negation": ["a photo of {}", "not a photo of {}"],
+    "colour": [f"a photo of {colour} {{}}" for colour in COLOURS],
+    "size": ["small {} and big {}"],
+    "position": ["{} on the left and {} on the right"],
+}
+SCALE = 100  # CLIP's, for both models, so that their bars can be compared
+MAX_PROMPTS = 10_000
+
+
+@dataclass(frozen=True)
+class Command:
+    image: tyro.conf.Positional[Path]
+    """The picture."""
+    labels: tuple[str, ...]
+    """What fills the templates: two or more."""
+    templates: tuple[str, ...] = ()
+    """One chart each. With two {} in it, a template takes every ordered pair of labels."""
+    presets: tuple[Literal["negation", "colour", "size", "position"], ...] = ()
+    """The paper's templates. With no --templates, all four."""
+    checkpoint: str | None = None
+    """A run, a checkpoint or an export. Without it, plain CLIP alone."""
+    output: str = "probe.html"
+    """The page to write."""
+    start: Backbone = field(default_factory=Backbone)
+
+
+class Chart(NamedTuple):
+    template: str
+    rows: list[tuple[str, list[float]]]  # a prompt, and each model's share for it
+
+
+def fill(template: str, labels: tuple[str, ...]) -> list[str]:
+    first, *rest = template.split("{}")
+    require(len(rest) in (1, 2), f"the template '{template}' must have one or two {{}}.")
+    require(len(labels) ** len(rest) <= MAX_PROMPTS, f"'{template}' makes over 10,000 prompts.")
+    chosen = permutations(labels, len(rest))
+    return [first + "".join(map(str.__add__, words, rest)) for words in chosen]
+
+
+def probe(command: Command) -> None:
+    labels = tuple(dict.fromkeys(command.labels))
+    require(len(labels) > 1, "give two or more --labels: a chart shares the picture among them.")
+    presets = command.presets or (() if command.templates else PRESETS)
+    templates = [*command.templates, *(template for name in presets for template in PRESETS[name])]
+    prompts = {template: fill(template, labels) for template in templates}
+
+    from schemas.pages import inline_picture, write_page
+    from trainer.api import Model, read_picture
+    from trainer.hardware import default_device
+    from trainer.trained import load_trained
+
+    picture = inline_picture(read_picture(str(command.image), 224))
+    models = [load_trained(command.checkpoint, command.start)]
+    if command.checkpoint:
+        models.insert(0, load_trained(None, models[0].origin))
+    shares: dict[str, list[list[float]]] = {template: [] for template in prompts}
+    for trained in models:
+        model = Model(trained.model).to(default_device())
+        image = model.embed_images([command.image])[0]
+        for template, texts in prompts.items():
+            shares[template].append((SCALE * model.embed_texts(texts) @ image).softmax(0).tolist())
+
+    names = [trained.name for trained in models]
+    charts = [
+        Chart(template, [(text, [s[n] for s in shares[template]]) for n, text in enumerate(texts)])
+        for template, texts in prompts.items()
+    ]
+    rows = [[text, *(f"{x:.2f}" for x in found)] for chart in charts for text, found in chart.rows]
+    print_table(["prompt", *names], rows)
+    write_page(command.output, "trainer", "probe.html", picture=picture, names=names, charts=charts)
+    say(f"Wrote {command.output}.")
+
+
+def main(argv: list[str] | None = None) -> None:
+    with reported():
+        probe(parse(Command, argv, __doc__))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,51 @@
+"""SNLI-VE: whether a picture entails a sentence."""
+
+from collections.abc import Iterator
+
+from msgspec import Raw, Struct
+
+from schemas.files import parse_item
+from schemas.picture_ids import NUMBERED_PICTURE
+from trainer.matching import Matching
+from trainer.model.queries import Query
+from trainer.tasks.task import Example, Skip, Task
+
+WORDS = {"entailment": "yes", "neutral": "neutral", "contradiction": "no"}
+
+
+class Line(Struct):
+    """`sentence1` is never read: it is the caption that the picture replaces."""
+
+    pairID: str  # starts with the picture's name in every release; the id's own key varies
+    sentence2: str
+    gold_label: str
+
+
+class Entailment(Task):
+    name, default_split = "entailment", "test"
+
+    def read(self) -> Iterator[Example | Skip]:
+        self.need_split("train", "dev", "test")
+        name = f"snli_ve_{self.split}.jsonl"
+        file = self.sources.data.need(rf"{name}(\.gz)?", name)
+        pictures = self.sources.numbered(NUMBERED_PICTURE, "Flickr30K")
+        for number, text in enumerate(file.read_text().split("\n"), 1):
+            if not text.strip():
+                continue
+            place, line = f"{file.name}, line {number}", parse_item(Raw(text), Line)
+            if line is None or not (id := line.pairID.partition(".")[0]).isdecimal():
+                yield Skip(place, "it is not JSON with a pairID, a sentence2 and a gold_label")
+            elif (label := line.gold_label.strip().lower()) not in WORDS:
+                yield Skip(place, f"the label '{line.gold_label}' is unknown")
+            elif picture := pictures.get(int(id)):
+                yield Example(place, (line.sentence2,), picture, list(WORDS).index(label))
+            else:
+                yield Skip(place, f"the picture {id}.jpg is missing")
+
+    def matchings(self) -> list[Matching]:
+        queries = [Query(example.picture, None, example.texts[0]) for example in self.examples]
+        right = [{example.label: 1.0} for example in self.examples]
+        return [Matching("answers", queries, [[Query(word)] for word in WORDS.values()], right)]
+
+
+TASK = Entailment

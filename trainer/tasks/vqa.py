@@ -1,0 +1,104 @@
+"""VQAv2: a question about a picture, answered from the frequent training answers."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+from msgspec import Raw, Struct
+
+from schemas.files import File, parse_item
+from schemas.picture_ids import COCO_PICTURE
+from trainer.matching import Matching, Result
+from trainer.model.queries import Query
+from trainer.tasks.metrics import Metric, mean
+from trainer.tasks.task import Example, Skip, Task
+from trainer.tasks.vqa_accuracy import accuracy
+
+PARTS = {"train": "train2014", "val": "val2014", "test": "test2015"}
+
+
+class Question(Struct, gc=False):
+    question_id: int
+    image_id: int
+    question: str
+
+
+class Answer(Struct, gc=False):
+    answer: str
+
+
+class Annotation(Struct):
+    question_id: int
+    answer_type: str
+    multiple_choice_answer: str
+    answers: list[Answer]
+
+
+class Listing(Struct):
+    questions: list[Raw] = []
+    annotations: list[Raw] = []
+
+
+class Vqa(Task):
+    """An example's label is its question's id and its ten answers. The test split has none."""
+
+    name, default_split, unit = "vqa", "val", "questions"
+
+    def read(self) -> Iterator[Example | Skip]:
+        self.need_split(*PARTS)
+        self.is_labelled = self.split != "test"
+        file = self._file(f"v2_OpenEnded_mscoco_{PARTS[self.split]}_questions.json")
+        counts = Counter(item.multiple_choice_answer for item in self._annotations("train"))
+        frequent = sorted(counts, key=lambda answer: (-counts[answer], answer))
+        self.answers = frequent[: self.sources.options.answers]
+        labels = {
+            item.question_id: (item.answer_type, tuple(sys.intern(a.answer) for a in item.answers))
+            for item in (self._annotations(self.split) if self.is_labelled else ())
+        }
+        pictures = self.sources.numbered(COCO_PICTURE, "COCO")
+        for number, raw in enumerate(file.read_json(Listing).questions):
+            if (item := parse_item(raw, Question)) is None:
+                yield Skip(f"{file.name}, questions[{number}]", "it lacks a field")
+                continue
+            place = f"question {item.question_id}"
+            kind, answers = labels.get(item.question_id, ("", ()))
+            if self.is_labelled and not answers:
+                yield Skip(place, "its annotation is missing or lacks a field")
+            elif picture := pictures.get(item.image_id):
+                yield Example(place, (item.question,), picture, (item.question_id, answers), kind)
+            else:
+                yield Skip(place, f"the picture {item.image_id:012d} is missing")
+
+    def _file(self, name: str) -> File:
+        return self.sources.data.need(name, f"{name}, packed or unpacked")
+
+    def _annotations(self, split: str) -> Iterator[Annotation]:
+        listing = self._file(f"v2_mscoco_{PARTS[split]}_annotations.json").read_json(Listing)
+        return filter(None, (parse_item(raw, Annotation) for raw in listing.annotations))
+
+    def matchings(self) -> list[Matching]:
+        numbers = {answer: number for number, answer in enumerate(self.answers)}
+        right = [
+            {numbers[a]: accuracy(a, answers) for a in dict.fromkeys(answers) if a in numbers}
+            for _, answers in (example.label for example in self.examples)
+        ]
+        queries = [Query(example.picture, None, example.texts[0]) for example in self.examples]
+        return [Matching("answers", queries, [[Query(answer)] for answer in self.answers], right)]
+
+    def predictions(self, results: list[Result]) -> list[dict[str, int | str]]:
+        """The results file that the test server takes."""
+        return [
+            {"question_id": example.label[0], "answer": self.answers[best]}
+            for example, best in zip(self.examples, results[0].top[:, 0], strict=True)
+        ]
+
+    def metrics(self, results: list[Result]) -> dict[str, Metric]:
+        if not self.is_labelled:
+            return {}
+        answered = zip(results[0].top[:, 0], self.examples, strict=True)
+        scores = np.array([accuracy(self.answers[best], e.label[1]) for best, e in answered])
+        return {"accuracy": mean(scores), **self.by_group(scores)}
+
+
+TASK = Vqa

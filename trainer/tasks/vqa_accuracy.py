@@ -1,0 +1,65 @@
+"""VQA's official accuracy (Antol et al. 2015), as its evaluation tool of March 2021 computes it."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+MARKS = ';/[]"{}()=+\\_-><@`,?!'
+ARTICLES = ("a", "an", "the")
+NUMBERS = {"none": "0"} | {
+    word: str(value)
+    for value, word in enumerate(
+        ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"]
+    )
+}
+
+# Each ending, and the words whose contraction with it the tool knows.
+_CONTRACTED = {
+    "n't": "ai are ca could did does do had has have is might must need ought sha should was were "
+    "wo would",
+    "n't've": "could had might should would",
+    "'ve": "could might must not should they we what where who would you",
+    "'d": "he how it someone something there they where who you",
+    "'d've": "he it she somebody someone something there they we who y'all you",
+    "'ll": "how it somebody someone something they what who why y'all you",
+    "'re": "there they what why you",
+    "'s": "he how somebody someone that there what when where who why",
+    "": "ma'am o'clock 'ow's'at 'twas y'all",
+}
+
+
+def _contractions() -> dict[str, str]:
+    """A contraction that lacks one apostrophe gets it back."""
+    table = {"somebody'd": "somebodyd"}  # the tool has this one the wrong way round
+    for ending, stems in _CONTRACTED.items():
+        for word in (stem + ending for stem in stems.split()):
+            for mark in re.finditer("'", word):
+                table[word[: mark.start()] + word[mark.end() :]] = word
+    return table
+
+
+CONTRACTIONS = _contractions()
+
+
+@lru_cache(maxsize=1 << 18)
+def normalise(answer: str) -> str:
+    text, has_thousands = answer, re.search(r"\d,\d", answer)
+    for mark in MARKS:
+        beside_space = f"{mark} " in answer or f" {mark}" in answer
+        text = text.replace(mark, "" if beside_space or has_thousands else " ")
+    text = re.sub(r"\.(?!\d)", "", text, count=32)
+    words = (NUMBERS.get(word, word) for word in text.lower().split())
+    return " ".join(CONTRACTIONS.get(word, word) for word in words if word not in ARTICLES)
+
+
+def trim(answer: str) -> str:
+    return answer.replace("\n", " ").replace("\t", " ").strip()
+
+
+def accuracy(prediction: str, answers: Sequence[str]) -> float:
+    """The mean, with each answer left out in turn, of min(1, matches among the others / 3)."""
+    prediction, answers = trim(prediction), [trim(answer) for answer in answers]
+    if len(set(answers)) > 1:  # the tool compares exactly when all agree
+        prediction, answers = normalise(prediction), [normalise(answer) for answer in answers]
+    matches, count = answers.count(prediction), len(answers)
+    return (matches * min(3, matches - 1) + (count - matches) * min(3, matches)) / (3 * count)

@@ -1,0 +1,83 @@
+"""A model with its history, from a checkpoint, an export or plain CLIP."""
+
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+from msgspec import Struct
+from msgspec.structs import replace
+
+from schemas import storage
+from schemas.errors import UserError, require
+from schemas.manifest import TRAINED_PICTURES
+from schemas.picture_ids import PictureId, decode_ids, encode_ids
+from schemas.versioned import read_versioned, write_json
+from trainer import checkpoints
+from trainer.model.backbones import PRESETS, empty_clip, start_model
+from trainer.model.config import ModelConfig
+from trainer.model.knowledge_clip import KnowledgeClip
+from trainer.options import Backbone
+from trainer.tensor_files import read_tensors, write_tensors
+
+EXPORT_VERSION = 1
+EXPORT_DESCRIPTION, EXPORT_WEIGHTS = "knowledge_clip.json", "open_clip_model.safetensors"
+
+
+@dataclass
+class Trained:
+    model: KnowledgeClip
+    name: str
+    tasks: list[str] = field(default_factory=list)  # those that it was fine-tuned on
+    pictures: set[PictureId] = field(default_factory=set)  # that we trained it on
+
+    @property
+    def standing(self) -> str:
+        return f"fine-tuned on {', '.join(self.tasks)}" if self.tasks else "zero-shot"
+
+    @property
+    def origin(self) -> Backbone:
+        config = self.model.config
+        return Backbone(config.backbone, config.pretrained or "none")
+
+
+class _Export(Struct):
+    format_version: int
+    model: ModelConfig
+    tasks: list[str]
+
+
+def load_trained(url: str | None, backbone: Backbone | None = None) -> Trained:
+    """With no `url`, the plain CLIP of `backbone`."""
+    backbone = backbone or Backbone()
+    if url is None:
+        name = f"CLIP {backbone.name} ({backbone.weights or 'random weights'})"
+        return Trained(start_model(backbone.name, backbone.weights, ()).eval(), name)
+    if storage.exists(storage.join(url, EXPORT_DESCRIPTION)):
+        about = read_versioned(storage.join(url, EXPORT_DESCRIPTION), _Export, EXPORT_VERSION)
+        clip, folder, tasks = empty_clip(about.model), url, about.tasks
+        clip.load_state_dict(read_tensors(storage.join(url, EXPORT_WEIGHTS)))
+        model = KnowledgeClip(about.model, clip).eval()
+    else:
+        folder = checkpoints.find(url)
+        model, tasks = checkpoints.load_model(folder), checkpoints.describe(folder).tasks
+    require(
+        PRESETS.get(backbone.name, backbone.backbone) in (None, model.config.backbone),
+        f"{url} is a {model.config.backbone}, not --backbone {backbone.backbone}.",
+    )
+    try:
+        pictures = decode_ids(storage.read_bytes(storage.join(folder, TRAINED_PICTURES)))
+    except pa.ArrowInvalid as error:
+        raise UserError(f"{folder}/{TRAINED_PICTURES} is damaged: {error}") from error
+    return Trained(model, url, tasks, pictures)
+
+
+def export_towers(trained: Trained, url: str) -> None:
+    """open_clip's own layout. The two files beside it keep evaluation honest."""
+    config = replace(trained.model.config, relations=())
+    write_tensors(storage.join(url, EXPORT_WEIGHTS), trained.model.towers.clip.state_dict())
+    storage.write_bytes(storage.join(url, TRAINED_PICTURES), encode_ids(trained.pictures))
+    preprocess = {"mean": config.mean, "std": config.std, "size": config.image_size}
+    settings = {"model_cfg": config.clip, "preprocess_cfg": preprocess}
+    write_json(storage.join(url, "open_clip_config.json"), settings)
+    write_json(
+        storage.join(url, EXPORT_DESCRIPTION), _Export(EXPORT_VERSION, config, trained.tasks)
+    )
