@@ -66,13 +66,13 @@ def random_batch(size: int, model: KnowledgeClip) -> Batch:
     return collate(samples, graphs, model.packer, {p: n for n, p in enumerate(phrases)})
 
 
-def time_step(backbone: str, batch_size: int, steps: int, precision: Precision) -> float:
+def time_step(backbone: str, batch_size: int, steps: int, execution: Execution) -> float:
     random.seed(0)
     world = World(default_device())
     model = start_model(backbone, None, [random_text(RELATION) for _ in range(RELATIONS)])
     torch.nn.init.normal_(model.projection, std=0.02)  # as after the first steps
     objective = Pretraining(model, copy.deepcopy(model.towers), LossWeights(), has_pairs=True)
-    stepper = Stepper(objective, Recipe(batch_size=batch_size), Execution(precision), world)
+    stepper = Stepper(objective, Recipe(batch_size=batch_size), execution, world)
     seconds = []
     for step in range(steps + 1):
         batch = to_device(random_batch(batch_size, model), world.device)
@@ -88,6 +88,7 @@ def main(
     batch_size: int = 32,
     steps: int = 3,
     precision: Precision = "auto",
+    compile: bool = False,
     against: str | None = None,
 ) -> None:
     """
@@ -96,6 +97,7 @@ def main(
         batch_size: Triplets, a multiple of 32.
         steps: Timed steps, after one to warm up. The median counts.
         precision: auto is what the trainer would choose.
+        compile: As the trainer's flag.
         against: A script with the same flags and output. Runs it and this one in turn, each in
             a process of its own, and adds the ratio and the peak memory of each.
     """
@@ -105,12 +107,13 @@ def main(
     precision = choose_precision(precision, device)
     setup = {"backbone": backbone, "batch_size": batch_size, "steps": steps, "precision": precision}
     if against is None:
-        seconds = time_step(backbone, batch_size, steps, precision)
+        seconds = time_step(backbone, batch_size, steps, Execution(precision, compile=compile))
         rate = round(batch_size / seconds, 2)
         figures = {"step_seconds": round(seconds, 4), "triplets_per_second": rate}
     else:
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in setup.items()]
-        peer, ours = (measure([sys.executable, script, *flags]) for script in (against, __file__))
+        peer = measure([sys.executable, against, *flags])
+        ours = measure([sys.executable, __file__, *flags, *["--compile"] * compile])
         peer_seconds, seconds = (json.loads(run.output)["step_seconds"] for run in (peer, ours))
         figures = {
             "step_seconds": seconds,

@@ -14,6 +14,7 @@ from fsspec import url_to_fs
 from pipeline.settings import Settings
 from pipeline.sources import SOURCES, Source
 from schemas import storage
+from schemas.cli import FLAT
 from schemas.console import say
 from schemas.errors import reported, require
 
@@ -34,8 +35,8 @@ class Command:
     max_rejected: float = 0.1
     """Fail if more than this share of a source's selected rows is rejected as faulty."""
     threads: int | None = None
-    """Threads that work on one shard's pictures. By default, one a core."""
-    settings: tyro.conf.OmitArgPrefixes[Settings] = field(default_factory=Settings)
+    """Threads that work on one shard's pictures. By default one a core, or 8 for a bucket."""
+    settings: Settings = field(default_factory=Settings)
 
     def __post_init__(self) -> None:
         require(0 <= self.max_rejected <= 1, "--max-rejected is a share, between 0 and 1.")
@@ -45,7 +46,7 @@ class Command:
 def main(argv: list[str] | None = None) -> None:
     with reported():
         command, beam_flags = tyro.cli(
-            Command, args=argv, description=__doc__, return_unknown_args=True
+            Command, args=argv, description=__doc__, config=FLAT, return_unknown_args=True
         )
         build(command, beam_flags)
 
@@ -54,7 +55,8 @@ def build(command: Command, beam_flags: list[str]) -> None:
     logging.getLogger().addFilter(lambda record: "apitools" not in record.getMessage())
     # Imported here so that --help does not wait for Beam.
     from pipeline.job import Job
-    from pipeline.launch import beam_options, launch
+    from pipeline.launch import launch
+    from pipeline.runners import beam_options, refuse_unreachable
     from pipeline.shards.stats import print_accounts
     from pipeline.workspace import Workspace
     from schemas.files import File
@@ -68,6 +70,7 @@ def build(command: Command, beam_flags: list[str]) -> None:
         and not any(f"{output_url}/".startswith(f"{input_url}/{name}/") for name in SOURCES),
         f"--output {command.output} is among the input. Choose a folder of its own.",
     )
+    refuse_unreachable(options, input=input_url, output=output_url)
     sources = _find_sources(command)
     require(
         command.overwrite or not storage.exists(storage.join(output_url, MANIFEST)),
@@ -86,8 +89,8 @@ def build(command: Command, beam_flags: list[str]) -> None:
         command.max_rejected,
         command.threads,
     )
-    launch(job, options)
-    print_accounts(read_manifest(output_url))
+    if launch(job, options):
+        print_accounts(read_manifest(output_url))
 
 
 def _absolute(url: str) -> str:

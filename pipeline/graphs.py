@@ -36,12 +36,15 @@ def clean_edges(edges: pl.DataFrame, planning: Planning) -> pl.DataFrame:
     head_hashes, tail_hashes = hashes[heads.to_numpy()], hashes[tails.to_numpy()]
     phrases = {phrase: stable_hash(phrase) for phrase in distinct["relation"].unique()}
     relations = distinct["relation"].replace_strict(phrases, return_dtype=pl.UInt64).to_numpy()
-    return distinct.with_columns(
+    numbered = distinct.with_columns(
         head_number=heads,
         tail_number=tails,
         split=assign_splits(pair_hashes(head_hashes, tail_hashes), settings.held_out),
         draw=mix(mix(head_hashes, relations), tail_hashes),
     ).sort("draw")
+    kept = numbered[: settings.limit]
+    ledger.leave_out("over_limit", len(numbered) - len(kept))
+    return kept
 
 
 def plan_graph(
@@ -64,6 +67,8 @@ def plan_graph(
     groups: dict[str, Sequence[Value]]
     groups = {"triplets": training, "held_out": held_out, "subgraphs": list(subgraphs)}
     for group, values in groups.items():
+        ends = (entity for value in values for entity in value.entities) if pictures else ()
+        planning.expect(len(values), sum(entity.id in pictures for entity in ends))
         per_task = settings.images_per_shard * 10
         if pictures:
             per_task = settings.images_per_shard // (8 if group == "subgraphs" else 2)

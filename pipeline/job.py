@@ -5,10 +5,9 @@ One chain with no side outputs, and counts that travel as data, so that every ru
 
 import os
 import pickle
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib import import_module
 from importlib.metadata import version
 from typing import NamedTuple
 
@@ -18,21 +17,31 @@ from pipeline import summary
 from pipeline.inputs import Inputs
 from pipeline.ledger import Ledger
 from pipeline.settings import Settings
-from pipeline.tasks import Planning, Task, Workshop
+from pipeline.sources import reader
+from pipeline.tasks import Planning, Workshop
 from pipeline.workspace import Receipt, Workspace
 from pipeline.writer import write_task
 from schemas import storage
 from schemas.errors import UserError
 from schemas.hashing import stable_hash
 from schemas.picture_ids import PictureId
+from schemas.versioned import write_json
 
-ERROR, TASK_NAMES = "error.txt", "tasks.txt"
+ERROR, AGENDA = "error.txt", "agenda.json"
+
+
+class Agenda(NamedTuple):
+    """What the launcher needs to show progress."""
+
+    tasks: list[str]
+    expected_bytes: float
 
 
 class Planned(NamedTuple):
     name: str
     source: str
     fingerprint: str
+    expected_bytes: float
     task: bytes  # pickled once, so that each shuffle copies bytes instead of walking objects
 
 
@@ -46,10 +55,12 @@ class Job:
     max_rejected: float
     threads: int | None
 
-    def add_to(self, pipeline: beam.Pipeline) -> None:
+    def add_to(self, pipeline: beam.Pipeline, lanes: int = 1) -> None:
+        """`lanes` is for Dask, which keeps as many partitions as the first step has elements."""
         (
             pipeline
-            | "Sources" >> beam.Create(self.sources)
+            | "Sources" >> beam.Create([*self.sources, *[""] * (lanes - len(self.sources))])
+            | "Real sources" >> beam.Filter(bool)
             | "Plan" >> beam.FlatMap(self.plan)
             | "Await every plan" >> beam.GroupBy(_together)
             | "Begin" >> beam.FlatMapTuple(self.begin)
@@ -59,21 +70,29 @@ class Job:
             | "Finish" >> beam.MapTuple(self.finish)
         )
 
+    def check_inputs(self) -> None:
+        """What can be known without planning, for before a job goes to a cluster."""
+        for source in self.sources:
+            self._locate(source, Inputs(self.input, self.excluded))
+
+    def _locate(self, source: str, inputs: Inputs) -> None:
+        for file in reader(source).locate(inputs[source]):
+            file.check_start()
+
     def plan(self, source: str) -> list[Planned]:
         inputs, ledger = Inputs(self.input, self.excluded), Ledger()
         planning = Planning(inputs, self.settings, ledger, self.workspace.scratch(source))
-        plan: Callable[[Planning], Iterable[Task]] = import_module(
-            f"pipeline.sources.{source}"
-        ).plan
         with self._reporting():
-            tasks = list(plan(planning))
+            self._locate(source, inputs)
+            tasks = list(reader(source).plan(planning))
             ledger.check_rejects(source, self.max_rejected)
             if not tasks:
                 raise summary.nothing_kept(source, ledger)
             state = stable_hash(version("knowledge-clip"), self.settings, inputs.fingerprint)
             self.workspace.save_receipt(source, Receipt(source, str(state), ledger))
+        size = planning.expected_bytes / len(tasks)
         return [
-            Planned(f"{source}.{t.group}.{t.number:05d}", source, str(state), pickle.dumps(t))
+            Planned(f"{source}.{t.group}.{t.number:05d}", source, str(state), size, pickle.dumps(t))
             for t in tasks
         ]
 
@@ -85,15 +104,15 @@ class Job:
             self.workspace.keep_receipts(
                 {name: task.fingerprint for task in tasks for name in (task.name, task.source)}
             )
-            names = "\n".join(task.name for task in tasks)
-            storage.write_bytes(self.workspace.scratch(TASK_NAMES), names.encode())
+            agenda = Agenda([task.name for task in tasks], sum(t.expected_bytes for t in tasks))
+            write_json(self.workspace.scratch(AGENDA), agenda)
         return tasks
 
     def write(self, planned: Planned) -> str:
-        name, source, fingerprint, task = planned
+        name, source, fingerprint, _, task = planned
         with self._reporting():
             if not storage.exists(self.workspace.scratch("receipts", name)):
-                shop = Workshop(self.settings, Ledger(), self.threads or _cores())
+                shop = Workshop(self.settings, Ledger(), self.threads or self._default_threads())
                 receipt = write_task(source, pickle.loads(task), fingerprint, shop, self.workspace)
                 self.workspace.save_receipt(name, receipt)
         return name
@@ -102,6 +121,10 @@ class Job:
         receipts = sorted({*self.sources, *names})
         with self._reporting():
             summary.finish(receipts, self.settings, self.max_rejected, self.workspace)
+
+    def _default_threads(self) -> int:
+        """Reading from a bucket, a thread mostly waits."""
+        return _cores() * (1 if storage.is_local(self.input) else 8)
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:

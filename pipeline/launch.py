@@ -1,60 +1,56 @@
 """Runs the job on a Beam runner, shows its progress, and reports its failure in one message."""
 
-import argparse
 import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
+import msgspec
+from apache_beam.options.pipeline_options import PipelineOptions
+from rich.filesize import decimal
 
-from pipeline.job import ERROR, TASK_NAMES, Job
+from pipeline import runners
+from pipeline.job import AGENDA, ERROR, Agenda, Job
 from pipeline.workspace import Workspace
 from schemas import storage
-from schemas.console import progress
-from schemas.errors import UserError, require
-
-# Runs in this process and opens no port. DirectRunner would download a program first.
-LOCAL_RUNNER = "FnApiRunner"
-POLL_SECONDS = 0.5
+from schemas.console import progress, say
+from schemas.errors import UserError, is_mendable, require
+from schemas.manifest import MANIFEST
 
 
-def beam_options(flags: list[str]) -> PipelineOptions:
-    """Beam ignores flags that it does not know, which would hide a mistyped one of ours."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, conflict_handler="resolve")
-    parser.add_value_provider_argument = parser.add_argument  # type: ignore[attr-defined]
-    for group in PipelineOptions.__subclasses__():
-        group._add_argparse_args(parser)
-    unknown = parser.parse_known_args(flags)[1]
-    require(not unknown, f"neither the build nor Beam has the flag {' '.join(unknown)}.")
-    options = PipelineOptions(flags)
-    standard = options.view_as(StandardOptions)
-    if (standard.runner or "direct").lower() in ("direct", "directrunner"):
-        standard.runner = LOCAL_RUNNER
-    return options
-
-
-def launch(job: Job, options: PipelineOptions) -> None:
-    workspace = job.workspace
-    for name in (ERROR, TASK_NAMES):
-        storage.remove(workspace.scratch(name))
-    logging.getLogger("apache_beam").setLevel(logging.CRITICAL)
-    try:
-        pipeline = beam.Pipeline(options=options)
-    except ValueError as error:
-        raise UserError(f"Beam refuses its flags: {error}") from error
-    job.add_to(pipeline)
-    try:
-        with _watching(workspace):
-            pipeline.run().wait_until_finish()
-    except Exception as error:
-        cause = _cause(error, workspace)
-        started = storage.list_names(workspace.scratch("receipts"))
-        if set(started) <= set(job.sources):  # only plans, so nothing to go on from
-            storage.remove(workspace.scratch())
-        raise cause from None
+def launch(job: Job, options: PipelineOptions) -> bool:
+    """Whether the job ran: a dry run only checks it."""
+    workspace, local = job.workspace, runners.is_local(options)
+    logging.getLogger("apache_beam").setLevel(logging.CRITICAL if local else logging.WARNING)
+    if not local:
+        job.check_inputs()
+    with runners.shipping_code(options):
+        try:
+            pipeline = beam.Pipeline(options=options)
+        except ValueError as error:
+            raise UserError(f"Beam refuses its flags: {error}") from error
+        job.add_to(pipeline, runners.lanes(options))
+        if runners.is_dry_run(options):
+            pipeline.run()
+            say("The inputs and the job are sound. Nothing was submitted.")
+            return False
+        for name in (ERROR, AGENDA):
+            storage.remove(workspace.scratch(name))
+        try:
+            with _watching(workspace):
+                runners.run_to_end(pipeline)
+        except Exception as error:
+            cause = _cause(error, workspace)
+            if local and set(storage.list_names(workspace.scratch("receipts"))) <= set(job.sources):
+                storage.remove(workspace.scratch())  # only plans, so nothing to go on from
+            raise cause from None
+    require(
+        storage.exists(workspace.scratch(AGENDA)) and storage.exists(workspace.output(MANIFEST)),
+        f"the job ended without finishing {workspace.url}. See the runner's logs.",
+    )
     storage.remove(workspace.scratch())
+    return True
 
 
 def _cause(error: Exception, workspace: Workspace) -> BaseException:
@@ -62,7 +58,7 @@ def _cause(error: Exception, workspace: Workspace) -> BaseException:
     if storage.size(workspace.scratch(ERROR)):
         return UserError(storage.read_bytes(workspace.scratch(ERROR)).decode())
     inner: BaseException | None = error
-    while inner and not isinstance(inner, UserError | OSError | KeyboardInterrupt):
+    while inner and not (is_mendable(inner) or isinstance(inner, KeyboardInterrupt)):
         inner = inner.__cause__ or inner.__context__
     return inner or error
 
@@ -70,18 +66,21 @@ def _cause(error: Exception, workspace: Workspace) -> BaseException:
 @contextmanager
 def _watching(workspace: Workspace) -> Iterator[None]:
     """Beam reports nothing until the end, so progress is the count of receipts."""
-    stopped = threading.Event()
+    stopped, pause = threading.Event(), 0.1 if storage.is_local(workspace.url) else 5.0
 
     def watch() -> None:
+        while not storage.exists(workspace.scratch(AGENDA)):
+            if stopped.is_set():
+                return
+            stopped.wait(pause)
+        agenda = msgspec.json.decode(storage.read_bytes(workspace.scratch(AGENDA)), type=Agenda)
+        say(f"The shards will take about {decimal(round(agenda.expected_bytes))}.")
         with progress("tasks") as update:
-            while True:
-                last_look = stopped.wait(POLL_SECONDS)
-                if storage.exists(workspace.scratch(TASK_NAMES)):
-                    names = storage.read_bytes(workspace.scratch(TASK_NAMES)).decode().split()
-                    done = set(names) & set(storage.list_names(workspace.scratch("receipts")))
-                    update(len(done), len(names), "written")
-                if last_look:
-                    return
+            last_look = False
+            while not last_look:
+                last_look = stopped.wait(max(pause, 0.5))
+                done = set(agenda.tasks) & set(storage.list_names(workspace.scratch("receipts")))
+                update(len(done), len(agenda.tasks), "written")
 
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()

@@ -67,7 +67,7 @@ def _crop_scene(scene: Scene, shop: Workshop) -> tuple[list[Record], Ledger]:
 
 def _as_annotated(scene: Scene) -> Image.Image:
     """Boxes refer to the stored pixels, unless the annotated size is that of the turned picture."""
-    photo = open_picture(scene.file.read(), upright=False)
+    photo = open_picture(scene.file.read_picture(), upright=False)
     turned = photo.size != scene.annotated_size == photo.size[::-1]
     return ImageOps.exif_transpose(photo) if turned else photo
 

@@ -9,6 +9,8 @@ from schemas.errors import require
 class Settings:
     seed: int = 0
     """Decides every random choice. The same input and seed give the same bytes."""
+    limit: int | None = None
+    """For a quick trial: take at most this many pictures, or edges, of each source."""
     held_out: float = 0.02
     """The share of each graph kept out of training, half as dev and half as test."""
     triplets_per_image: int = 4
@@ -34,6 +36,7 @@ class Settings:
         require(0 <= self.held_out < 1, "--held-out must be at least 0 and less than 1.")
         require(1 <= self.jpeg_quality <= 100, "--jpeg-quality must be between 1 and 100.")
         require(16 <= self.image_size <= 2048, "--image-size must be between 16 and 2048.")
+        require(self.limit is None or self.limit >= 1, "--limit must be at least 1.")
         for name in (
             "triplets_per_image",
             "min_box_side",

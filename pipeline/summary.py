@@ -1,6 +1,7 @@
 """Sums the receipts into the index, the list of rejects and, last, the manifest."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 
@@ -17,6 +18,7 @@ from schemas import storage
 from schemas.errors import UserError
 from schemas.manifest import Counts, Manifest, Shard, SourceReport
 from schemas.picture_ids import encode_ids
+from schemas.relations import CAPTION_OF
 from schemas.versioned import write_json
 
 
@@ -25,15 +27,16 @@ class SourceTotals:
         self.ledger = Ledger()
         self.shards: list[Shard] = []
         self.relations: set[str] = set()
-        self._triplet_relations: set[str] = set()
-        self._texts, self._images = bytearray(), bytearray()
+        self._by_relation: Counter[str] = Counter()
+        self._texts, self._images, self._ends = bytearray(), bytearray(), bytearray()
         self._dev = 0
 
     def add(self, receipt: Receipt) -> None:
         self.ledger.add(receipt.ledger)
         self.shards += [written.shard for written in receipt.shards]
         self.relations.update(receipt.relations)
-        self._triplet_relations.update(receipt.triplet_relations)
+        self._by_relation.update(receipt.by_relation)
+        self._ends += receipt.end_hashes
         self._texts += receipt.text_hashes
         self._images += receipt.image_hashes
         self._dev += receipt.dev
@@ -44,7 +47,7 @@ class SourceTotals:
             triplets=sum(shard.triplets for shard in shards),
             images=len(np.unique(np.frombuffer(self._images, np.uint64))),
             texts=len(np.unique(np.frombuffer(self._texts, np.uint64))),
-            relations=len(self._triplet_relations),
+            relations=len(self._by_relation) + (CAPTION_OF in self.relations),
             subgraphs=sum(shard.records for shard in shards if shard.kind == "subgraphs"),
             dev=self._dev,
             test=sum(shard.records for shard in shards if shard.kind == "held_out") - self._dev,
@@ -54,8 +57,18 @@ class SourceTotals:
         assert ledger.read == accounted, f"{source} read {ledger.read} rows and placed {accounted}"
         if not counts.triplets:
             raise nothing_kept(source, ledger)
-        notes = list(dict.fromkeys(ledger.notes))
-        return SourceReport(counts, ledger.read, left_out, dict(sorted(rejected.items())), notes)
+        degrees = np.unique(np.frombuffer(self._ends, np.uint64), return_counts=True)[1]
+        return SourceReport(
+            counts,
+            ledger.read,
+            left_out,
+            dict(sorted(rejected.items())),
+            notes=list(dict.fromkeys(ledger.notes)),
+            by_relation=dict(
+                sorted(self._by_relation.items(), key=lambda item: (-item[1], item[0]))
+            ),
+            by_degree=dict(sorted(Counter(degrees.tolist()).items())),
+        )
 
 
 def nothing_kept(source: str, ledger: Ledger) -> UserError:

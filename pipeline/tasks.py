@@ -19,12 +19,21 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 
-@dataclass(frozen=True)
+# For the size estimate: means on the real samples, with tar headers.
+PICTURE_BYTES, RECORD_BYTES = 50_000, 1_100
+
+
+@dataclass
 class Planning:
     inputs: Inputs
     settings: Settings
     ledger: Ledger
     scratch_url: str  # a file that the plan may write and its tasks may read
+    expected_bytes: float = 0
+
+    def expect(self, records: float, pictures: float) -> None:
+        scale = (self.settings.image_size / 224) ** 2
+        self.expected_bytes += records * RECORD_BYTES + pictures * scale * PICTURE_BYTES
 
 
 @dataclass(frozen=True)
@@ -51,10 +60,10 @@ class Workshop:
         return encode_stored(picture, self.settings.image_size, self.settings.jpeg_quality)
 
     def store_file(self, file: File | bytes | None) -> bytes | BadPicture:
-        if file is None or (isinstance(file, File) and not file.url):
+        if file is None:
             return BadPicture("image_missing")
         try:
-            return self.store(open_picture(file.read() if isinstance(file, File) else file))
+            return self.store(open_picture(file.read_picture() if isinstance(file, File) else file))
         except BadPicture as fault:
             return BadPicture(str(fault))  # without the frames, which hold the picture
 

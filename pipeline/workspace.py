@@ -31,9 +31,10 @@ class Receipt(Struct):
     ledger: Ledger
     shards: list[WrittenShard] = []
     relations: list[str] = []  # of all records
-    triplet_relations: list[str] = []
+    by_relation: dict[str, int] = {}  # triplets
     text_hashes: bytes = b""  # 64 bits each, for counting distinct ones across shards
     image_hashes: bytes = b""
+    end_hashes: bytes = b""  # of both ends of each graph triplet
     dev: int = 0
 
 
@@ -53,7 +54,9 @@ class Workspace:
         return storage.join(self.url, "_unfinished", *names)
 
     def save_receipt(self, name: str, receipt: Receipt) -> None:
-        storage.write_bytes(self.scratch("receipts", name), msgspec.msgpack.encode(receipt))
+        storage.write_bytes(
+            self.scratch("receipts", name), msgspec.msgpack.encode(receipt), durable=False
+        )
 
     def receipt(self, name: str) -> Receipt:
         data = storage.read_bytes(self.scratch("receipts", name))

@@ -3,7 +3,7 @@
 import hashlib
 import tempfile
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import IO, NamedTuple
 
 from pipeline.tasks import Task, Workshop
@@ -27,7 +27,8 @@ def write_task(
 ) -> Receipt:
     receipt = Receipt(source, fingerprint, shop.ledger)
     spooled: dict[Kind, list[Spooled]] = defaultdict(list)
-    relations, triplet_relations, texts, images = (set[str]() for _ in range(4))
+    relations, texts, images = (set[str]() for _ in range(3))
+    by_relation, ends = Counter[str](), list[str]()
     # Records wait on disk for their shuffle: a CC3M tar is too large to hold.
     with tempfile.TemporaryFile() as spool:
         for record in task.produce(task.work, shop):
@@ -40,7 +41,8 @@ def write_task(
             relations.update(value.relations)
             if isinstance(value, Triplet):
                 receipt.dev += value.split == "dev"
-                triplet_relations.add(value.relation)
+                by_relation[value.relation] += record.triplet_count
+                ends += (value.head.id, value.tail.id) * (kind != "pairs")
                 texts.update(value.head.texts, value.tail.texts)
                 images.update(entity.id for entity in value.entities if entity.images)
 
@@ -55,9 +57,10 @@ def write_task(
             receipt.shards.append(WrittenShard(shard, keys, sizes, crcs))
 
     if "pairs" in spooled:  # the trainer draws their direction
-        triplet_relations.add(CAPTION_OF)
-    receipt.relations = sorted(relations | triplet_relations)
-    receipt.triplet_relations = sorted(triplet_relations)
+        relations.add(CAPTION_OF)
+    receipt.relations = sorted(relations)
+    receipt.by_relation = dict(by_relation)
+    receipt.end_hashes = hash_each(ends).tobytes()
     receipt.text_hashes = hash_each(texts).tobytes()
     receipt.image_hashes = hash_each(images).tobytes()
     return receipt
@@ -66,7 +69,7 @@ def write_task(
 def _commit(spool: IO[bytes], records: list[Spooled], url: str) -> tuple[list[int], int, str]:
     """Writes the tar. Returns its records' CRCs, its size and its SHA-256."""
     crcs, digest, end_mark = [], hashlib.sha256(), bytes(2 * TAR_BLOCK)
-    with storage.committed(url) as draft, draft.open("wb") as tar:
+    with storage.committed(url, durable=False) as draft, draft.open("wb") as tar:
         for record in records:
             spool.seek(record.offset)
             data = spool.read(record.size)

@@ -34,6 +34,7 @@ def zip_members(archive: File) -> Iterator[File]:
         yield File(
             f"{archive.name}/{entry.filename}",
             archive.url,
+            entry.file_size,
             entry.header_offset,
             end,
             ZipEntry(entry.filename, deflated, entry.compress_size, entry.CRC),
@@ -62,4 +63,4 @@ def _ranges(stream: IO[bytes], name: str, url: str, offset: int) -> Iterator[Fil
             if member.name.endswith(".tar") and (inner := tar.extractfile(member)):
                 yield from _ranges(inner, path.removesuffix(".tar"), url, start)  # ImageNet's train
             else:
-                yield File(path, url, start, start + member.size)
+                yield File(path, url, member.size, start, start + member.size)

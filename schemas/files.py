@@ -17,8 +17,11 @@ from isal import igzip, isal_zlib
 
 from schemas import storage
 from schemas.errors import UserError, require
+from schemas.pictures import MAX_PICTURE_BYTES, BadPicture
 
 T = TypeVar("T")
+
+MAX_JSON_BYTES = 2 * 10**9  # the largest official file has 0.74 GB
 
 _READ_ERRORS: tuple[Any, ...] = (
     OSError,
@@ -44,6 +47,7 @@ class File(msgspec.Struct, frozen=True, gc=False):
 
     name: str  # as messages and the list of rejects show it
     url: str  # of the file, or of the archive that holds it; empty if it was not found
+    size: int = 0  # unpacked
     start: int | None = None  # the byte range within an archive
     end: int | None = None
     zip_entry: ZipEntry | None = None
@@ -51,7 +55,7 @@ class File(msgspec.Struct, frozen=True, gc=False):
     @classmethod
     def at(cls, url: str) -> "File":
         require(storage.exists(url), f"{url} does not exist.")
-        return cls(url, url)
+        return cls(url, url, storage.size(url) or 0)
 
     @property
     def basename(self) -> str:
@@ -77,23 +81,31 @@ class File(msgspec.Struct, frozen=True, gc=False):
             start = 30 + sum(struct.unpack_from("<HH", data, 26))  # past the local header
             data = data[start : start + entry.packed_size]
             if entry.deflated:
-                data = isal_zlib.decompress(data, -15)
+                data = isal_zlib.decompressobj(-15).decompress(data, self.size + 1)
             if isal_zlib.crc32(data) != entry.crc:
                 raise zipfile.BadZipFile("wrong CRC")
             return data
 
     @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
+    def open(self, block_size: int | None = None) -> Iterator[IO[bytes]]:
         """A stream, with any gzip undone: VisualSem and browsers both mislabel theirs."""
         fs, path = url_to_fs(self.url)
         with self.blamed(), ExitStack() as stack:
             in_tar = self.start is not None and not self.zip_entry
-            stream = stack.enter_context(io.BytesIO(self.read()) if in_tar else fs.open(path, "rb"))
+            stream = stack.enter_context(
+                io.BytesIO(self.read()) if in_tar else fs.open(path, "rb", block_size)
+            )
             if self.zip_entry:
                 stream = stack.enter_context(zipfile.ZipFile(stream).open(self.zip_entry.name))
             gzipped = stream.read(2) == b"\x1f\x8b"
             stream.seek(0)
             yield stack.enter_context(igzip.open(stream)) if gzipped else stream
+
+    def read_picture(self) -> bytes:
+        """Raises BadPicture, without reading, if it is missing or beyond the limit."""
+        if not self.url or self.size > MAX_PICTURE_BYTES:
+            raise BadPicture("image_too_large" if self.url else "image_missing")
+        return self.read()
 
     def read_text(self) -> str:
         with self.open() as stream:
@@ -105,7 +117,14 @@ class File(msgspec.Struct, frozen=True, gc=False):
             raise UserError(f"{self.name}, line {line}: not UTF-8. Save it as UTF-8.") from error
 
     def read_json(self, kind: type[T]) -> T:
+        require(self.size <= MAX_JSON_BYTES, f"{self.name} is over the limit of 2 GB for JSON.")
         return parse_json(self.name, self.read(), kind)
+
+    def check_start(self) -> None:
+        """Finds a saved login page without reading the whole file."""
+        if not self.zip_entry:
+            with self.blamed():
+                _refuse_web_page(self.name, storage.read_bytes(self.url, 0, min(self.size, 200)))
 
     def stream_tar(self) -> Iterator[tuple[str, bytes]]:
         """Every file of a tar, in one pass."""
@@ -114,6 +133,10 @@ class File(msgspec.Struct, frozen=True, gc=False):
                 while (member := tar.next()) is not None:
                     tar.members.clear()  # type: ignore[attr-defined]  # it would keep millions
                     if member.isfile() and not is_litter(member.name):
+                        require(
+                            member.size <= MAX_JSON_BYTES,
+                            f"{self.name}: {member.name} is over the limit of 2 GB.",
+                        )
                         content = tar.extractfile(member)
                         assert content is not None
                         yield member.name, content.read()
@@ -139,12 +162,16 @@ def is_litter(path: str) -> bool:
     return any(part == "__MACOSX" or (part[:1] == "." != part) for part in path.split("/"))
 
 
-def parse_json(name: str, data: bytes, kind: type[T]) -> T:
-    data = data.removeprefix(codecs.BOM_UTF8)
+def _refuse_web_page(name: str, start: bytes) -> None:
     require(
-        not data[:200].lstrip().startswith(b"<"),
-        f"{name} is a web page, not JSON: the download probably saved a login or error page.",
+        not start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"<"),
+        f"{name} is a web page: the download probably saved a login or error page.",
     )
+
+
+def parse_json(name: str, data: bytes, kind: type[T]) -> T:
+    _refuse_web_page(name, data[:200])
+    data = data.removeprefix(codecs.BOM_UTF8)
     try:
         return msgspec.json.decode(data, type=kind)
     except msgspec.ValidationError as error:

@@ -28,7 +28,7 @@ class Folder:
             below = info["name"].removeprefix(path)
             name = self.name + below
             if not is_litter(below):
-                loose.append(File(name, fs.unstrip_protocol(info["name"])))
+                loose.append(File(name, fs.unstrip_protocol(info["name"]), info["size"]))
                 digest.update(f"{name}{[info.get(field) for field in _VERSION_FIELDS]}".encode())
         self.fingerprint = digest.hexdigest()
         zips = [file for file in loose if file.name.lower().endswith(".zip")]

@@ -69,6 +69,8 @@ class SourceReport(Struct):
     left_out: dict[str, int]
     rejected: dict[str, int]
     notes: list[str]
+    by_relation: dict[str, int]  # triplets
+    by_degree: dict[int, int]  # entities that are in so many graph triplets
 
 
 class Manifest(Struct):

@@ -14,6 +14,7 @@ Pixels = NDArray[np.uint8]  # height, width, RGB
 
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF")
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".tif", ".tiff", ".bmp", ".avif", ".mpo")
+MAX_PICTURE_BYTES = 256 * 10**6
 _BICUBIC = ResizeAlg.convolution(FilterType.catmull_rom)  # the kernel of Pillow's BICUBIC
 
 # Pillow refuses above 179 million pixels, which is our limit too; below it there is nothing to say.
@@ -25,8 +26,8 @@ class BadPicture(Exception):
 
 
 def open_picture(data: bytes, upright: bool = True) -> Image.Image:
-    if not data:
-        raise BadPicture("image_empty")
+    if not 0 < len(data) <= MAX_PICTURE_BYTES:
+        raise BadPicture("image_too_large" if data else "image_empty")
     try:
         return as_shown(Image.open(io.BytesIO(data), formats=FORMATS), upright)
     except UnidentifiedImageError as error:
@@ -53,6 +54,8 @@ def as_shown(picture: Image.Image, upright: bool = True) -> Image.Image:
 def fit_exactly(picture: Image.Image, size: int) -> Pixels:
     """CLIP's resize and centre crop, to the last bit: scores must compare with published ones."""
     (width, left), (height, top) = _resized_sides(picture, size)
+    if max(width, height) > 100 * size:  # a sliver, which would fill the memory when enlarged
+        return fit(picture, size)
     resized = picture.resize((width, height), Image.Resampling.BICUBIC)
     return np.asarray(resized.crop((left, top, left + size, top + size)))
 

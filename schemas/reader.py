@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from schemas import storage
-from schemas.errors import UserError, require
+from schemas.errors import UserError, is_mendable, require
 from schemas.manifest import INDEX, Shard, read_manifest
 from schemas.records import Kind, Record, decode_record
 
@@ -74,7 +74,9 @@ class Build:
         offsets, sizes = self._offsets[rows].tolist(), self._sizes[rows].tolist()
         try:
             data = storage.read_bytes(url, offsets[0], offsets[-1] + sizes[-1])
-        except OSError as error:
+        except Exception as error:
+            if not is_mendable(error):
+                raise
             self.check_size(shard)
             raise UserError(f"{url} could not be read: {error}") from error
         for offset, size, crc in zip(offsets, sizes, self._crcs[rows].tolist(), strict=True):

@@ -16,6 +16,10 @@ def join(url: str, *names: str) -> str:
     return "/".join([url.rstrip("/"), *names])
 
 
+def is_local(url: str) -> bool:
+    return isinstance(url_to_fs(url)[0], LocalFileSystem)
+
+
 def exists(url: str) -> bool:
     fs, path = url_to_fs(url)
     fs.invalidate_cache()  # other processes write here too
@@ -25,6 +29,7 @@ def exists(url: str) -> bool:
 def size(url: str) -> int | None:
     """None if there is no such file."""
     fs, path = url_to_fs(url)
+    fs.invalidate_cache()
     try:
         return fs.size(path)
     except FileNotFoundError:
@@ -51,21 +56,27 @@ def read_bytes(url: str, start: int | None = None, end: int | None = None) -> by
 
 
 @contextmanager
-def committed(url: str) -> Iterator[Path]:
-    """Yields a local path to write. The file appears at `url` whole, or not at all."""
+def committed(url: str, durable: bool = True) -> Iterator[Path]:
+    """Yields a local path to write. The file appears at `url` whole, or not at all.
+
+    If `durable`, that holds through a power cut too, at the cost of waiting for the disk.
+    """
     fs, path = url_to_fs(url)
-    folder = os.path.dirname(path) if isinstance(fs, LocalFileSystem) else None
+    folder = os.path.dirname(path) if is_local(url) else None
     if folder:
         os.makedirs(folder, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder) as scratch:
         draft = Path(scratch, "file")
         yield draft
+        if folder and durable:
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
         if folder:
             os.replace(draft, path)
         else:
             fs.put_file(str(draft), path)
 
 
-def write_bytes(url: str, data: bytes) -> None:
-    with committed(url) as draft:
+def write_bytes(url: str, data: bytes, durable: bool = True) -> None:
+    with committed(url, durable) as draft:
         draft.write_bytes(data)

@@ -11,6 +11,15 @@ from synthetic_tasks import write_tasks
 from pipeline.synthetic.formats import write_world
 from trainer import finetune
 
+pytest_plugins = ["stores"]
+
+# Cloud clients talk to servers on loopback only, and never look for a machine's identity.
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    NO_GCE_CHECK="true",
+    GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
+)
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

@@ -38,9 +38,9 @@ def write_tasks(root, train=128, test=48):
                 questions.append(ids | {"question": question})
                 answers = {"multiple_choice_answer": answer, "answers": [{"answer": answer}] * 10}
                 annotations.append(ids | answers | {"answer_type": kind})
-            for claim in ("warm", "cool", "heavy"):
-                true = (claim == "warm") == (thing.colour in WARM)
-                label = "neutral" if claim == "heavy" else "entailment" if true else "contradiction"
+            for claim in ("warm", "heavy"):
+                label = "entailment" if thing.colour in WARM else "contradiction"
+                label = "neutral" if claim == "heavy" else label
                 line = {"pairID": f"{id}.jpg#0r1e", "sentence2": f"It is {claim}."}
                 hypotheses.append(json.dumps(line | {"gold_label": label}) + "\n")
         name = f"vqa/v2_OpenEnded_mscoco_{part}_questions.json"
@@ -59,7 +59,8 @@ def _write_glue(root, random):
         rows = [f"{a.name} near {b.shape}\t{int(a.colour in WARM)}\n" for a, b in pairs]
         write(root / f"SST-2/{split}.tsv", "sentence\tlabel\n" + "".join(rows))
         labels = ("not_entailment", "entailment")
-        rows = [f"0\t{a.name}\tit is {b.size}\t{labels[a.size == b.size]}\n" for a, b in pairs]
+        claims = [(a, "it is big" if b.size == "big" else "it is a thing") for a, b in pairs]
+        rows = [f"0\t{a.name}\t{c}\t{labels[a.size == 'big' or 'thing' in c]}\n" for a, c in claims]
         write(root / f"RTE/{split}.tsv", "index\tsentence1\tsentence2\tlabel\n" + "".join(rows))
         rows = [
             f"{a.name}\t{b.name}\t{5 * ((a.colour in WARM) == (b.colour in WARM))}\n"

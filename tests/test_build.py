@@ -1,19 +1,26 @@
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
+import psutil
 import pyarrow.parquet as pq
 import pytest
 import webdataset
 from helpers import ROOT, build, contents, python, records, refusal, report, write
 
 from pipeline import writer
+from pipeline.job import Job
+from pipeline.settings import Settings
 from pipeline.sources import SOURCES
 from pipeline.synthetic.formats import write_world
+from pipeline.workspace import Workspace
 
 FLAGS = "--held-out=0.2", "--images-per-shard=100"  # those of the `shards` fixture
 
@@ -25,6 +32,7 @@ def test_packed_or_not_on_any_threads_in_any_process_gives_the_same_bytes(shards
     result = python("-m", "pipeline.build", *paths, *FLAGS, "--threads=5", env=environment)
     assert contents(tmp_path / "my shards") == contents(shards)
     assert result.stdout.split()[:7] == ["source", "read", "kept", "left", "out", "rejected", "why"]
+    assert result.stderr.index("will take about") < result.stderr.index("tasks written")
     assert "tasks written" in result.stderr and "WARNING" not in result.stderr
 
 
@@ -180,3 +188,52 @@ def test_a_local_build_touches_no_network(world, tmp_path):
     )
     python("-c", script, "--input", world, "--output", tmp_path, "--runner=DirectRunner")
     assert set(json.loads((tmp_path / "manifest.json").read_text())["sources"]) == set(SOURCES)
+
+
+def test_a_local_build_opens_no_port(world, tmp_path):
+    command = [sys.executable, "-m", "pipeline.build", "--input", world, "--output", tmp_path]
+    looks_while_writing = 0
+    with psutil.Popen(command, cwd=ROOT) as process:
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+                assert process.net_connections("inet") == []
+                looks_while_writing += (tmp_path / "_unfinished/agenda.json").exists()
+            time.sleep(0.01)
+    assert process.returncode == 0 and looks_while_writing > 3
+
+
+def test_a_limit_bounds_each_source(world, tmp_path):
+    shards = build(world, tmp_path, "--limit=7")
+    counts = {source: report(shards, source)["counts"] for source in SOURCES}
+    assert [counts[name]["images"] for name in ("coco", "cc3m")] == [7, 7]
+    assert counts["conceptnet"]["triplets"] == 7
+    assert 0 < counts["visualsem"]["triplets"] <= 7 >= counts["visual_genome"]["subgraphs"] > 0
+
+
+def test_the_estimate_is_near_the_size_of_real_shards(real_data, tmp_path, capsys):
+    size = sum(map(len, contents(build(real_data, tmp_path), "**/*.tar").values()))
+    estimate = float(re.search(r"about (\S+) MB", capsys.readouterr().err)[1]) * 1e6
+    assert 0.75 < estimate / size < 1.33
+
+
+def test_a_task_run_twice_at_once_leaves_one_shard(world, shards, tmp_path):
+    settings = Settings(held_out=0.2, images_per_shard=100)
+    job = Job(str(world), Workspace(str(tmp_path)), ("coco",), settings, frozenset(), 0.1, None)
+    (task,) = job.begin(0, job.plan("coco"))
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(job.write, [task, task]))
+    assert contents(tmp_path / "coco") == contents(shards / "coco")
+
+
+def test_pictures_and_captions_beyond_the_limits_are_rejected_unread(loose, tmp_path):
+    first, second, third = sorted(loose.glob("cc3m/00000/*.jpg"))[:3]
+    os.truncate(first, 300 * 10**6)
+    header = bytearray(second.read_bytes())
+    size_at = header.index(b"\xff\xc0") + 5
+    header[size_at : size_at + 4] = b"\xff\x00\xff\x00"  # 65,280 pixels a side
+    write(second, bytes(header))
+    write(third.with_suffix(".txt"), "long " * 5000)
+    shards = build(loose, tmp_path / "shards", "--sources", "cc3m")
+    assert report(shards, "cc3m")["rejected"] == {"image_too_large": 2, "caption_too_long": 1}
+    os.truncate(loose / "visual_genome/relationships.json", 3 * 10**9)
+    assert "limit of 2 GB" in refusal(build, loose, tmp_path / "more", "--sources", "visual_genome")

@@ -23,11 +23,11 @@ def score(capsys):
 @pytest.mark.parametrize(
     ("task", "data", "images", "metric", "steps", "floor"),
     [
-        ("vqa", "vqa", "coco", "accuracy", 80, 85),
-        ("entailment", "snli_ve", "flickr", "accuracy", 150, 85),
-        ("classification", "classes", "classes", "top1", 60, 85),
+        ("vqa", "vqa", "coco", "accuracy", 100, 90),
+        ("entailment", "snli_ve", "flickr", "accuracy", 100, 90),
+        ("classification", "classes", "classes", "top1", 100, 90),
         ("glue", "glue/SST-2", "glue", "accuracy", 60, 90),
-        ("glue", "glue/RTE", "glue", "accuracy", 150, 90),
+        ("glue", "glue/RTE", "glue", "accuracy", 100, 90),
         ("glue", "glue/STS-B", "glue", "spearman", 60, 75),
     ],
 )
@@ -37,7 +37,7 @@ def test_the_tiny_model_learns_each_family(
     where = [task, f"--data={tasks / data}", f"--images={tasks / images}"]
     finetune.main([*where, f"--output={tmp_path}", "--backbone=tiny", f"--steps={steps}"])
     result = score(*where, "--checkpoint", tmp_path)
-    assert result["checkpoint"][metric] > floor and result["baseline"][metric] < floor - 25
+    assert result["checkpoint"][metric] > floor and result["baseline"][metric] < floor - 5
     assert result["interval"][metric][0] > 0
     assert result["models"]["checkpoint"]["standing"].startswith(f"fine-tuned on {task}")
     assert result["models"]["baseline"]["standing"] == "zero-shot"

@@ -1,5 +1,6 @@
 import json
 import shutil
+from collections import Counter
 
 import pyarrow.parquet as pq
 import pytest
@@ -22,6 +23,13 @@ def test_stats_agree_with_the_tars(shards, capsys):
         assert counts["subgraphs"] == len(records(shards, f"{source}/subgraphs-*.tar"))
         assert counts["dev"] == [record["split"] for record in found].count("dev")
         assert counts["rejected"] == 0
+        if source not in ("coco", "cc3m"):
+            assert counts["by_relation"] == Counter(record["relation"] for record in found)
+            degrees = Counter(end["id"] for end in ends).values()
+            assert counts["by_degree"] == Counter(map(str, degrees))
+    main(["stats", str(shards)])
+    table = capsys.readouterr().out
+    assert "249K" in table and "conceptnet: entities by degree" in table
 
 
 def test_a_sound_build_verifies(shards, capsys):
@@ -87,3 +95,40 @@ def test_an_unfinished_or_newer_build_is_refused(shards, tmp_path):
     shutil.copy(shards / "manifest.json", tmp_path)
     edit_json(tmp_path / "manifest.json", lambda manifest: manifest.update(format_version=99))
     assert "Upgrade" in refusal(main, ["stats", str(tmp_path)])
+
+
+def test_show_reads_only_the_record_that_is_asked_for(shards, tmp_path, capsys):
+    expected = records(shards, SHARD)[2]
+    folder = shutil.copytree(shards, tmp_path / "shards")
+    for path in folder.glob("**/*.tar"):
+        if path != folder / SHARD:
+            path.unlink()
+    damage(folder, "flipped")  # in the next record
+    main(["show", str(folder), expected["key"], f"--save={tmp_path}/saved"])
+    assert json.loads(capsys.readouterr().out)["tail"] == expected["tail"]
+    assert (tmp_path / f"saved/{expected['key']}.jpg").read_bytes() == expected["members"]["jpg"]
+    assert "no record nothing" in refusal(main, ["show", str(folder), "nothing"])
+    main(["show", str(shards), "--sample=5", "--source=visualsem"])
+    shown = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    assert len({row["key"] for row in shown if row["source"] == "visualsem"}) == 5
+
+
+def test_the_report_draws_records_and_keeps_text_as_text(loose, tmp_path, browse):
+    hostile = "<script>alert(1)</script><img src=x> &amp;"
+    for caption in loose.glob("cc3m/*/*.txt"):
+        write(caption, hostile)
+    write(min(loose.glob("cc3m/*/*.jpg")), "")
+    shards = build(loose, tmp_path / "shards")
+    main(["report", str(shards), f"--output={tmp_path}/report.html"])
+    page = browse(tmp_path / "report.html")
+    assert page.locator("script").count() == 0
+    assert page.locator("#cc3m .triplet", has_text=hostile).count() == 12
+    stored = {record["key"]: record for record in records(shards, "visual_genome/triplets-*")}
+    for triplet in page.locator("#visual_genome .triplet").all():
+        assert triplet.inner_text().split()[0] == stored[triplet.get_attribute("title")]["relation"]
+        assert triplet.locator("img").count() == 2
+    for drawing in page.locator("svg").all():
+        boxes = {tuple(node.bounding_box().values()) for node in drawing.locator(".node").all()}
+        assert len(boxes) == drawing.locator("line").count() + 1
+    assert page.locator("svg").count() == 12 and page.locator(".distribution .bar").count() > 10
+    assert "image_empty" in page.locator("#rejects").inner_text()

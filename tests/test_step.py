@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -7,6 +8,7 @@ from raw_gradients import raw_gradients
 from reference import assert_same_gradients, gradients, stirred_model
 
 from schemas.reader import Build
+from trainer.data.loader import to_device
 from trainer.data.stream import Stream
 from trainer.hardware import World
 from trainer.options import Execution, LossWeights, Recipe
@@ -124,3 +126,36 @@ def test_the_scale_starts_at_30_and_is_capped_at_100(shards):
 def test_warm_up_then_cosine():
     factors = [learning_rate_factor(step, Recipe(steps=6, warmup_steps=2)) for step in range(6)]
     assert factors == pytest.approx([0.5, 1, 1, 0.8536, 0.5, 0.1464], abs=1e-4)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_a_step_on_cuda_never_waits_for_the_device(shards):
+    build, device = Build(str(shards)), torch.device("cuda")
+    model, teacher = (stirred_model(build.manifest.relations, seed) for seed in (0, 1))
+    objective = Pretraining(model, teacher.towers, LossWeights(), has_pairs=True)
+    stepper = Stepper(objective, Recipe(), Execution(), World(device))
+    batch = to_device(Batches(Stream(build, 16, seed=0), model)(0, 0, 1), device)
+    stepper(0, [batch])
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        loss = stepper(1, [batch])["loss"]
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert loss.isfinite()
+
+
+def test_compiled_blocks_give_the_same_gradients_with_no_graph_for_each_size(shards, monkeypatch):
+    graphs = []
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    (model, stepper, batches), (plain, other, _) = (set_up(shards, drop_path=0) for _ in range(2))
+    model.compile_blocks()
+    for step in range(4):
+        for side in (stepper, other):
+            side.backward(step, [batches(step, 0, 1)])
+        assert_same_gradients(gradients(model), gradients(plain))
+    assert 3 <= len(graphs) <= 5

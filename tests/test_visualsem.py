@@ -60,7 +60,7 @@ def test_a_missing_picture_is_listed(loose):
 
 def test_a_login_page_and_a_wrong_folder_are_named_before_any_shard_is_written(loose):
     shutil.rmtree(loose / "visualsem/images")
-    assert "none of the nodes' pictures" in refusal(build, loose, loose.parent / "shards")
+    assert "holds no pictures" in refusal(build, loose, loose.parent / "shards")
     write(loose / "visualsem/nodes.v2.json", "\n<!DOCTYPE html><title>Log in</title>")
     assert "nodes.v2.json is a web page" in refusal(build, loose, loose.parent / "shards")
     assert not list(loose.parent.glob("shards/**/*.tar"))
@@ -68,5 +68,6 @@ def test_a_login_page_and_a_wrong_folder_are_named_before_any_shard_is_written(l
 
 def test_the_real_fragments_parse_and_yield_nothing(real_data, tmp_path):
     shutil.copytree(real_data / "visualsem_fragments", tmp_path / "data/visualsem")
+    write(tmp_path / "data/visualsem/images/00/00.jpg", "")
     message = refusal(built, tmp_path / "data")
     assert "5 of 5 rows" in message and "node_unknown" in message

@@ -117,7 +117,7 @@ def _picture(image: End) -> Picture:
 
 def read_picture(path: str, size: int) -> Pixels:
     try:
-        return fit_exactly(open_picture(File.at(path).read()), size)
+        return fit_exactly(open_picture(File.at(path).read_picture()), size)
     except BadPicture as fault:
         raise UserError(f"{path} cannot be used: {fault}.") from fault
 

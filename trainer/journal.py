@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from fsspec import url_to_fs
-from fsspec.implementations.local import LocalFileSystem
 
 from schemas import storage
 
@@ -17,9 +16,9 @@ class Journal:
 
     def __init__(self, url: str, last_step: int) -> None:
         """Keeps the lines up to `last_step`: a killed run may have logged past its checkpoint."""
-        fs, path = url_to_fs(url)
+        path = url_to_fs(url)[1]
         self._url = url
-        self._scratch = None if isinstance(fs, LocalFileSystem) else tempfile.TemporaryDirectory()
+        self._scratch = None if storage.is_local(url) else tempfile.TemporaryDirectory()
         self._path = Path(self._scratch.name, "log") if self._scratch else Path(path)
         lines = storage.read_bytes(url).splitlines(keepends=True) if storage.exists(url) else []
         whole = [line for line in lines if line.endswith(b"\n")]

@@ -9,10 +9,8 @@ from functools import partial
 from threading import Event
 from typing import Any
 
-import torch
-
 from schemas.errors import UserError, require
-from trainer import checkpoints
+from trainer import checkpoints, memory
 from trainer.data.loader import load
 from trainer.hardware import choose_precision
 from trainer.monitor import Monitor
@@ -34,7 +32,8 @@ class Course:
 
 
 def train(run: Run, trained: Trained, course: Course) -> None:
-    recipe, execution, world, model = run.recipe, run.execution, run.world, trained.model
+    recipe, world, model = run.recipe, run.world, trained.model
+    execution = memory.fit(run.execution, model, world)
     stepper = Stepper(course.objective, recipe, execution, world)
     if run.resumed:
         checkpoints.load_moments(run.resumed, model, stepper.optimizer)
@@ -42,10 +41,15 @@ def train(run: Run, trained: Trained, course: Course) -> None:
     world.say(f"Training {model.config.backbone}: {world.size} x {world.device.type}, {precision}.")
 
     workers = world.default_workers() if execution.workers is None else execution.workers
-    prepare = partial(_pieces, course.prepare, *_division(run))
+    prepare = partial(_pieces, course.prepare, *_division(run, execution.micro_batch_size))
     batches = load(prepare, range(run.first_step, recipe.steps), workers, world.device)
     saved_at = time.monotonic()
-    with closing(batches), _stop_requests() as stop, _advice(), Monitor(run, course.details) as log:
+    with (
+        closing(batches),
+        _stop_requests() as stop,
+        memory.guard(world),
+        Monitor(run, course.details) as log,
+    ):
         if course.evaluate and world.leads and not run.resumed:
             log.held_out(0, course.evaluate())
         for step, pieces in enumerate(log.timed(batches), run.first_step + 1):
@@ -70,11 +74,11 @@ def train(run: Run, trained: Trained, course: Course) -> None:
     world.say(f"Saved step {recipe.steps} in {run.url}.")
 
 
-def _division(run: Run) -> tuple[range, int]:
+def _division(run: Run, micro_batch_size: int | None) -> tuple[range, int]:
     """This rank's pieces of each global batch, and how many pieces there are."""
     size, ranks = run.recipe.batch_size, run.world.size
     require(size % ranks == 0, f"--batch-size {size} is not a multiple of the {ranks} ranks.")
-    each = -(-size // ranks // (run.execution.micro_batch_size or size))
+    each = -(-size // ranks // (micro_batch_size or size))
     return range(run.world.rank * each, (run.world.rank + 1) * each), each * ranks
 
 
@@ -95,17 +99,3 @@ def _stop_requests() -> Iterator[Event]:
     finally:
         for number, handler in zip(numbers, earlier, strict=True):
             signal.signal(number, handler)
-
-
-@contextmanager
-def _advice() -> Iterator[None]:
-    try:
-        yield
-    except (RuntimeError, MemoryError) as error:
-        on_cpu = isinstance(error, MemoryError) or "can't allocate memory" in str(error)
-        if not (on_cpu or isinstance(error, torch.OutOfMemoryError)):
-            raise
-        raise UserError(
-            "out of memory. Lower --micro-batch-size, which leaves the gradients as they are, "
-            "or add --recompute-activations."
-        ) from error

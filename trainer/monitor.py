@@ -30,10 +30,17 @@ class Monitor(ExitStack):
         self._pending: dict[int, dict[str, Tensor]] = {}
         self._waited, self._skipped, self._since = 0.0, 0, time.monotonic()
         self._journals: dict[str, Journal] = {}
+        self._board: Any = None
 
     def __enter__(self) -> Self:
         if self._run.world.leads:
             self._update = self.enter_context(progress("steps"))
+            if self._run.execution.tensorboard:
+                from torch.utils.tensorboard import SummaryWriter
+
+                folder = storage.join(self._run.url, "tensorboard")
+                board = SummaryWriter(folder, purge_step=self._run.first_step + 1)
+                self._board = self.enter_context(board)
         return self
 
     def timed(self, batches: Iterable[Any]) -> Iterator[Any]:
@@ -70,12 +77,15 @@ class Monitor(ExitStack):
         if self._run.world.leads:
             self._journal("metrics").append(rows)
             self._show(rows[-1])
+            for row in rows:
+                self._chart("train", row["step"], row)
         for row in rows:
             self._check_finite(row)
 
     def held_out(self, step: int, rows: list[dict[str, Any]]) -> None:
         self._journal("held_out").append([{"step": step, **row} for row in rows])
         for row in rows:
+            self._chart(f"held_out/{row['source']}", step, row)
             figures = (
                 f"{k} {v:.3f}" if isinstance(v, float) else f"{k} {v}" for k, v in row.items()
             )
@@ -91,6 +101,13 @@ class Monitor(ExitStack):
             last_step = self._run.first_step if self._run.resumed else -1
             self._journals[name] = Journal(storage.join(self._run.url, f"{name}.jsonl"), last_step)
         return self._journals[name]
+
+    def _chart(self, group: str, step: int, row: dict[str, Any]) -> None:
+        for name, value in row.items() if self._board else ():
+            if isinstance(value, dict):
+                self._chart(f"{group}/{name}", step, value)
+            elif name != "step" and not isinstance(value, str):
+                self._board.add_scalar(f"{group}/{name}", value, step)
 
     def _show(self, row: dict[str, Any]) -> None:
         losses = " ".join(f"{name} {row[name]:.3f}" for name in SHOWN if name in row)

@@ -74,6 +74,10 @@ class Execution:
     """Samples that a rank holds at once. The gradients stay those of the whole batch."""
     recompute_activations: bool = False
     """Activation checkpointing: less memory for about a third more time."""
+    compile: bool = False
+    """Run the Transformer blocks through torch.compile. The first steps take minutes."""
+    tensorboard: bool = False
+    """Also log to TensorBoard, in the output's tensorboard/."""
     workers: int | None = None
     """Loader processes for each rank. By default up to 8 on a GPU, and none on a CPU."""
     save_every: int = 1000

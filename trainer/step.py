@@ -27,6 +27,8 @@ class Stepper:
         _freeze(model, recipe.freeze)
         if execution.recompute_activations:
             model.recompute_activations()
+        if execution.compile:
+            model.compile_blocks()
         self.optimizer = _optimizer(model, recipe)
         self._trained = [weight for weight in model.parameters() if weight.requires_grad]
         self._module: Any = objective

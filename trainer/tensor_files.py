@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from fsspec import url_to_fs
-from fsspec.implementations.local import LocalFileSystem
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
@@ -26,7 +25,7 @@ def read_tensors(url: str) -> dict[str, Tensor]:
     fs, path = url_to_fs(url)
     require(fs.exists(path), f"{url} is missing.")
     with tempfile.TemporaryDirectory() as scratch, _blamed(url, "read"):
-        if not isinstance(fs, LocalFileSystem):
+        if not storage.is_local(url):
             fs.get_file(path, path := f"{scratch}/file")
         # Copies: the file is mapped, and a later save removes it.
         return {name: tensor.clone() for name, tensor in load_file(path).items()}

@@ -35,9 +35,50 @@ def verify(url: str, /) -> None:
     verify_build(url)
 
 
+def show(
+    url: str,
+    key: str | None = None,
+    /,
+    sample: int = 3,
+    source: str | None = None,
+    seed: int = 0,
+    save: str | None = None,
+) -> None:
+    """Print one record, or a sample, as JSON Lines. Only those records are read.
+
+    Example: python -m pipeline.shards show out/shards coco-pairs-00000-000007
+
+    Args:
+        url: The output of pipeline.build.
+        key: A record's key. Without it, a random sample.
+        sample: How many records to draw.
+        source: Draw from this source only.
+        seed: Decides the sample.
+        save: Also write the records' pictures to this folder.
+    """
+    from pipeline.shards.show import show_records
+
+    show_records(url, key, sample, source, seed, save)
+
+
+def report(url: str, /, output: str = "report.html", seed: int = 0) -> None:
+    """Write one self-contained page of triplets, subgraphs, distributions and rejects.
+
+    Example: python -m pipeline.shards report out/shards --output report.html
+
+    Args:
+        url: The output of pipeline.build.
+        output: The page to write.
+        seed: Decides which records it shows.
+    """
+    from pipeline.shards.report import write_report
+
+    write_report(url, output, seed)
+
+
 def main(argv: list[str] | None = None) -> None:
     with reported():
-        commands = {"stats": stats, "verify": verify}
+        commands: dict = {"stats": stats, "show": show, "verify": verify, "report": report}
         tyro.extras.subcommand_cli_from_dict(commands, args=argv, description=__doc__)
 
 

@@ -1,6 +1,16 @@
-"""One module a data set. Each has `plan(Planning)`, which reads annotations and yields tasks."""
+"""One module a data set, each with two functions.
 
+`locate(folder)` quickly finds its annotation files, or says what is missing.
+`plan(planning)` reads them and yields tasks.
+"""
+
+from importlib import import_module
+from types import ModuleType
 from typing import Literal, get_args
 
 Source = Literal["visualsem", "visual_genome", "conceptnet", "cc3m", "coco"]
 SOURCES: tuple[Source, ...] = get_args(Source)
+
+
+def reader(source: str) -> ModuleType:
+    return import_module(f"{__name__}.{source}")

@@ -1,12 +1,12 @@
 """CC3M, as img2dataset writes it (tars, folders or Parquet) or as the cc3m-wds tars.
 
-Each tar, folder or Parquet file is one task. The plan does not look inside.
+Each tar, folder or Parquet file is one task. The plan makes no pass over them.
 """
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import groupby, islice
 from shlex import quote
 from typing import NamedTuple
 
@@ -36,16 +36,40 @@ class Metadata(Struct):
     caption: str | None = None
 
 
-def plan(planning: Planning) -> Iterator[Task]:
-    folder = planning.inputs["cc3m"]
+def locate(folder: Folder) -> list[File]:
     parts = _parts(folder)
+    if all(map(VALIDATION.search, parts)):
+        raise UserError(_what_to_download(folder))
+    return [parts[min(parts)][0]]
+
+
+def plan(planning: Planning) -> Iterator[Task]:
+    parts, limit = _parts(planning.inputs["cc3m"]), planning.settings.limit
     training = [name for name in sorted(parts) if not VALIDATION.search(name)]
     if skipped := len(parts) - len(training):
         planning.ledger.notes.append(f"Not read, being validation data: {skipped:,} input shards.")
-    if not training:
-        raise UserError(_what_to_download(folder))
+    sample_bytes = _sample_bytes(parts[training[0]])
     for number, name in enumerate(training):
-        yield Task("pairs", number, _produce, (name, parts[name]))
+        samples = max(1, round(sum(file.size for file in parts[name]) / sample_bytes))
+        taken = samples if limit is None else min(samples, limit)
+        planning.expect(taken, taken)
+        yield Task("pairs", number, _produce, (name, parts[name], limit and taken))
+        if limit is not None and (limit := limit - taken) == 0:
+            break
+
+
+def _sample_bytes(files: list[File]) -> float:
+    """About how many bytes of input a sample takes, from the start of one part."""
+    if files[0].name.lower().endswith(".tar"):
+        with files[0].open(block_size=1 << 18) as stream:
+            start = stream.read(min(files[0].size // 4, 4 << 20))
+        names = re.findall(rb"\.(?:jpe?g|png|webp)\0{8}", start)
+        return max(len(start), 1) / max(len(names), 1)
+    if files[0].name.lower().endswith(".parquet"):
+        with files[0].open(block_size=1 << 16) as stream:
+            return files[0].size / max(pq.ParquetFile(stream).metadata.num_rows, 1)
+    keys = {file.basename.partition(".")[0] for file in files}
+    return max(sum(file.size for file in files), 1) / len(keys)
 
 
 def _parts(folder: Folder) -> dict[str, list[File]]:
@@ -76,8 +100,8 @@ def _what_to_download(folder: Folder) -> str:
     )
 
 
-def _produce(part: tuple[str, list[File]], shop: Workshop) -> Iterator[Record]:
-    name, files = part
+def _produce(part: tuple[str, list[File], int | None], shop: Workshop) -> Iterator[Record]:
+    name, files, limit = part
     if files[0].name.lower().endswith(".parquet"):
         samples = _parquet_samples(files[0], shop.ledger)
     elif files[0].name.lower().endswith(".tar"):
@@ -85,7 +109,9 @@ def _produce(part: tuple[str, list[File]], shop: Workshop) -> Iterator[Record]:
     else:
         samples = _grouped_samples(name, ((file.basename, file) for file in files))
 
-    for sample, stored in shop.parallel(lambda sample: shop.store_file(sample.picture), samples):
+    for sample, stored in shop.parallel(
+        lambda sample: shop.store_file(sample.picture), islice(samples, limit)
+    ):
         shop.ledger.read += 1
         if isinstance(stored, BadPicture):
             shop.ledger.reject(sample.file, sample.key, str(stored))

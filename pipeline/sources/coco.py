@@ -9,7 +9,6 @@ from msgspec import Raw, Struct
 from pipeline.ledger import Ledger
 from pipeline.reserved import Reserved
 from pipeline.tasks import Planning, Task, Workshop, divide
-from schemas.errors import require
 from schemas.files import File, parse_item
 from schemas.folders import Folder
 from schemas.hashing import stable_hash
@@ -43,14 +42,16 @@ class Picture(NamedTuple):
     captions: tuple[str, ...]
 
 
+def locate(folder: Folder) -> list[File]:
+    pattern = rf"captions_(train|val)201[47]\.json|{COCO_FILE}"
+    folder.need(pattern, "captions: add annotations_trainval2017.zip, or dataset_coco.json")
+    folder.need(COCO_PICTURE, "COCO pictures: add train2017.zip, packed or unpacked")
+    return folder.matching(pattern)
+
+
 def plan(planning: Planning) -> Iterator[Task]:
     folder, ledger, settings = planning.inputs["coco"], planning.ledger, planning.settings
-    folder.need(
-        rf"captions_(train|val)201[47]\.json|{COCO_FILE}",
-        "captions: add annotations_trainval2017.zip, the same for 2014, or dataset_coco.json",
-    )
     files = folder.numbered(COCO_PICTURE)
-    require(files, f"{folder.url} holds no COCO pictures: add train2017.zip, packed or unpacked.")
     reserved = Reserved(planning.inputs)
 
     pictures, seen, flickr_ids = [], set(), dict[int, int]()
@@ -68,8 +69,12 @@ def plan(planning: Planning) -> Iterator[Task]:
             ]:
                 pictures.append(Picture(id, ids, files[id], tuple(captions)))
             seen.add(id)
-    ledger.notes += reserved.overlaps({picture.id for picture in pictures})
     pictures.sort(key=lambda picture: stable_hash(settings.seed, picture.id))
+    if settings.limit:
+        ledger.leave_out("over_limit", sum(len(p.captions) for p in pictures[settings.limit :]))
+        del pictures[settings.limit :]
+    ledger.notes += reserved.overlaps({picture.id for picture in pictures})
+    planning.expect(len(pictures), len(pictures))
     return divide("pairs", _produce, pictures, settings.images_per_shard)
 
 

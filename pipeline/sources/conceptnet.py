@@ -19,8 +19,12 @@ COLUMNS = dict.fromkeys(["uri", "relation", "head", "tail", "details"], pl.Strin
 
 
 def plan(planning: Planning) -> Iterator[Task]:
-    file, ledger = _assertions(planning.inputs["conceptnet"]), planning.ledger
-    parts = [_english_edges(lines, file, ledger) for lines in _read_lines(file, ledger)]
+    (file,), ledger = locate(planning.inputs["conceptnet"]), planning.ledger
+    parts = []
+    for lines in _read_lines(file, ledger):
+        parts.append(_english_edges(lines, file, ledger))
+        if (limit := planning.settings.limit) and sum(map(len, parts)) >= limit:
+            break
     edges = clean_edges(pl.concat(parts), planning)
     ranked = edges.sort("weight", "draw", descending=[True, False])
     rank = pl.int_range(pl.len()).over("relation")
@@ -29,7 +33,7 @@ def plan(planning: Planning) -> Iterator[Task]:
     return plan_graph("conceptnet", edges, chosen, text_entity, {}, planning)
 
 
-def _assertions(folder: Folder) -> File:
+def locate(folder: Folder) -> list[File]:
     pattern = r".*assertions.*\.[ct]sv(\.gz)?"
     file = folder.need(pattern, "conceptnet-assertions-5.7.0.csv.gz, packed or unpacked")
     for other in folder.matching(pattern):
@@ -38,7 +42,7 @@ def _assertions(folder: Folder) -> File:
             not beside or other.basename.removesuffix(".gz") == file.basename.removesuffix(".gz"),
             f"{file.name} and {other.name} are both ConceptNet's assertions. Keep one there.",
         )
-    return file
+    return [file]
 
 
 def _read_lines(file: File, ledger: Ledger) -> Iterator[pl.DataFrame]:

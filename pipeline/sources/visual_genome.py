@@ -8,18 +8,16 @@ from functools import cache
 from msgspec import Raw, Struct
 
 from pipeline.hold_out import SPLITS, assign_splits
-from pipeline.ledger import Ledger
 from pipeline.reserved import Reserved
 from pipeline.scenes import Fact, Scene, crop_scenes
 from pipeline.tasks import Planning, Task, divide
-from schemas.errors import require
 from schemas.files import File, parse_item
 from schemas.folders import Folder
 from schemas.hashing import hash_each, stable_hash
 from schemas.picture_ids import NUMBERED_PICTURE, PictureId, ids_of
 from schemas.relations import VISUAL_GENOME
 
-CROPS_A_TRIPLET = 2
+CROPS_A_TRIPLET, CROPS_A_SUBGRAPH = 2, 3
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
@@ -70,22 +68,23 @@ class Annotations(Identified):
     objects: list[Raw] = []
 
 
-def plan(planning: Planning) -> Iterator[Task]:
-    folder, ledger, settings = planning.inputs["visual_genome"], planning.ledger, planning.settings
-    file = folder.find(r"relationships\.json") or folder.need(
+def locate(folder: Folder) -> list[File]:
+    links = folder.find(r"relationships\.json") or folder.need(
         r"scene_graphs\.json", "relationships.json, packed or unpacked"
     )
-    images = _image_data(folder.need(r"image_data\.json", "image_data.json, packed or unpacked"))
+    folder.need(NUMBERED_PICTURE, "pictures: add images.zip and images2.zip, packed or unpacked")
+    return [links, folder.need(r"image_data\.json", "image_data.json, packed or unpacked")]
+
+
+def plan(planning: Planning) -> Iterator[Task]:
+    folder, ledger, settings = planning.inputs["visual_genome"], planning.ledger, planning.settings
+    file, image_data = locate(folder)
+    images = _image_data(image_data)
     files = folder.numbered(NUMBERED_PICTURE)
-    require(
-        files.keys() & images.keys(),
-        f"{folder.url} holds none of the pictures in image_data.json: add images.zip and "
-        "images2.zip, packed or unpacked.",
-    )
     reserved = Reserved(planning.inputs)
 
     scenes = []
-    for id, facts in _facts(file, _predicates(folder, planning), ledger).items():
+    for id, facts in _facts(file, _predicates(folder, planning), planning).items():
         image = images.get(id)
         if image is None:  # its COCO id is unknown, so it could be a test picture
             ledger.reject(file.name, f"image {id}", "image_data_missing", len(facts))
@@ -101,6 +100,8 @@ def plan(planning: Planning) -> Iterator[Task]:
 
     ledger.notes += reserved.overlaps({scene.coco_id for scene in scenes if scene.coco_id})
     ledger.notes.append("Touches benchmarks made from Visual Genome, such as ARO and GQA.")
+    drawn = sum(min(len(scene.facts), settings.triplets_per_image) for scene in scenes)
+    planning.expect(drawn + len(scenes), CROPS_A_TRIPLET * drawn + CROPS_A_SUBGRAPH * len(scenes))
     per_task = settings.images_per_shard // (CROPS_A_TRIPLET * settings.triplets_per_image)
     for group, training in (("triplets", True), ("held_out", False)):
         members = [scene for scene in scenes if (scene.split == "train") == training]
@@ -140,9 +141,11 @@ def _predicates(folder: Folder, planning: Planning) -> Callable[[str], str | Non
     return clean
 
 
-def _facts(file: File, clean: Callable[[str], str | None], ledger: Ledger) -> dict[int, list[Fact]]:
-    facts = defaultdict(list)
-    for record, raw in enumerate(file.read_json(list[Raw])):
+def _facts(
+    file: File, clean: Callable[[str], str | None], planning: Planning
+) -> dict[int, list[Fact]]:
+    facts, ledger = defaultdict(list), planning.ledger
+    for record, raw in enumerate(file.read_json(list[Raw])[: planning.settings.limit]):
         image = parse_item(raw, Annotations)
         if image is None or (id := image.number) is None:
             ledger.read += 1

@@ -1,6 +1,5 @@
 """VisualSem: each end of a triplet has its English glosses and one of its pictures."""
 
-import re
 from collections.abc import Iterator
 
 import polars as pl
@@ -11,13 +10,14 @@ from pipeline.ledger import MAX_TEXT_LENGTH
 from pipeline.tasks import Planning, Task
 from schemas import storage
 from schemas.archives import TAR
-from schemas.errors import UserError, require
+from schemas.errors import require
 from schemas.files import File, parse_item, parse_json
 from schemas.folders import Folder
 from schemas.hashing import mix, stable_hash
 from schemas.records import Entity
 from schemas.relations import VISUALSEM
 
+MEMBERS_A_TRIAL_EDGE = 50
 EDGE_COLUMNS = dict.fromkeys(["head", "relation", "tail"], pl.String)
 
 
@@ -36,10 +36,17 @@ class Glosses(Struct):
     en: list[str] = []
 
 
+def locate(folder: Folder) -> list[File]:
+    files = [
+        folder.need(rf"{name}(\.v2)?\.json", f"{name}.v2.json") for name in ("nodes", "tuples")
+    ]
+    folder.need(rf"images{TAR}|.*\.jpg", "pictures: add images.tgz, packed or unpacked")
+    return files
+
+
 def plan(planning: Planning) -> Iterator[Task]:
     folder, seed = planning.inputs["visualsem"], planning.settings.seed
-    nodes_file = folder.need(r"nodes(\.v2)?\.json", "nodes.v2.json")
-    tuples_file = folder.need(r"tuples(\.v2)?\.json", "tuples.v2.json")
+    nodes_file, tuples_file = locate(folder)
     nodes = _read_nodes(nodes_file, planning)
     edges = clean_edges(_read_edges(tuples_file, nodes, planning), planning)
     glosses = _read_glosses(folder, planning)
@@ -51,13 +58,15 @@ def plan(planning: Planning) -> Iterator[Task]:
         if nodes[id].ims
     }
     files = _find_pictures(folder, set(drawn.values()), planning)
-    pictures = {id: files[name] for id, name in drawn.items()}
+    pictures = {id: files[name] for id, name in drawn.items() if name in files}
 
     def entity(id: str) -> Entity:
         texts = [" ".join(text.split()) for text in [*glosses.get(id, ()), *nodes[id].gl]]
         texts = [text for text in dict.fromkeys(texts) if 0 < len(text) <= MAX_TEXT_LENGTH]
         return Entity(id, tuple(texts or _lemma(nodes[id])))
 
+    blank = [id for id in drawn if id not in pictures and not entity(id).texts]
+    pictures |= {id: _missing(drawn[id]) for id in blank}
     chosen = _draw_edges(edges, planning.settings.triplets_per_node, seed)
     planning.ledger.leave_out("not_drawn", len(edges) - len(chosen))
     return plan_graph("visualsem", edges, chosen, entity, pictures, planning)
@@ -136,19 +145,23 @@ def _draw_edges(edges: pl.DataFrame, per_node: int, seed: int) -> pl.DataFrame:
 def _find_pictures(folder: Folder, wanted: set[str], planning: Planning) -> dict[str, File]:
     """Takes what is unpacked, and stages the rest: a compressed tar cannot seek."""
     files = {name: file for file in folder.files if (name := _stem(file.name)) in wanted}
+    # A trial does not wait for 31 GB: nodes whose picture comes later go without.
+    limit = planning.settings.limit and planning.settings.limit * MEMBERS_A_TRIAL_EDGE
+    cut_short = False
     if len(files) < len(wanted) and (archive := folder.find("images" + TAR)):
-        with storage.committed(planning.scratch_url) as draft, draft.open("wb") as staged:
-            for member, data in archive.stream_tar():
+        with (
+            storage.committed(planning.scratch_url, durable=False) as draft,
+            draft.open("wb") as staged,
+        ):
+            for count, (member, data) in enumerate(archive.stream_tar()):
+                if cut_short := count == limit:
+                    break
                 if (name := _stem(member)) in wanted and name not in files:
-                    start, end = staged.tell(), staged.tell() + len(data)
-                    files[name] = File(f"{archive.name}/{member}", planning.scratch_url, start, end)
+                    span = staged.tell(), staged.tell() + len(data)
+                    path = f"{archive.name}/{member}"
+                    files[name] = File(path, planning.scratch_url, len(data), *span)
                     staged.write(data)
-    if wanted and not files:
-        raise UserError(
-            f"{folder.url} holds none of the nodes' pictures, such as images/{min(wanted)[:2]}/"
-            f"{min(wanted)}.jpg. Put images.tgz there, packed or unpacked."
-        )
-    return {name: files.get(name) or _missing(name) for name in wanted}
+    return files if cut_short else {name: files.get(name) or _missing(name) for name in wanted}
 
 
 def _missing(name: str) -> File:
@@ -156,4 +169,4 @@ def _missing(name: str) -> File:
 
 
 def _stem(path: str) -> str:
-    return re.sub(r".*/|\.\w+$", "", path)
+    return path.rpartition("/")[2].partition(".")[0]

@@ -93,7 +93,7 @@ class Scene(NamedTuple):
         return [subject, f"a drawing of {subject}", f"there is {subject}"]
 
     def jpeg(self) -> bytes:
-        picture = Image.new("RGB", (SIDE, SIDE), (235, 235, 235))
+        picture = Image.new("RGB", (SIDE, SIDE), (122, 117, 104))  # what CLIP takes for zero
         pen = ImageDraw.Draw(picture)
         for thing, x, y in self.things:
             radii, corners = SHAPES[thing.shape].radii, []

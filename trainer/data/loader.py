@@ -8,7 +8,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader, Dataset
 
-from schemas.errors import UserError
+from schemas.errors import UserError, is_mendable
 
 
 class _Steps(Dataset):
@@ -18,8 +18,10 @@ class _Steps(Dataset):
     def __getitem__(self, step: int) -> Any:
         try:
             return self._prepare(step)
-        except UserError as error:  # raised here, it would arrive wrapped in a traceback
-            return error
+        except Exception as error:
+            if not is_mendable(error):
+                raise
+            return UserError(str(error))  # raised here, it would arrive wrapped in a traceback
 
 
 def _unchanged(batch: Any) -> Any:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from trainer.model.config import ModelConfig
 from trainer.model.fusion import Fusion
+from trainer.model.packed import compile_blocks
 from trainer.model.queries import FusionInputs, Inputs, Packer
 from trainer.model.towers import Encoded, Towers
 
@@ -79,3 +80,8 @@ class KnowledgeClip(nn.Module):
     def recompute_activations(self) -> None:
         self.towers.clip.set_grad_checkpointing()
         self.fusion.recompute = True
+
+    def compile_blocks(self) -> None:
+        for block in self.towers.clip.visual.transformer.resblocks:
+            block.compile(dynamic=True)
+        compile_blocks([*self.towers.clip.transformer.resblocks, *self.fusion.blocks])

@@ -3,7 +3,7 @@
 T: tokens of all sequences, N: sequences, W: width, H: heads, D: width of a head.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -64,23 +64,39 @@ def run_blocks(
 def _run_block(
     block: Any, x: Tensor, packing: Packing, causal: bool, read: Tensor | None, drop_path: float
 ) -> Tensor:
+    project, finish = getattr(block, "compiled_halves", (_project, _finish))
+    q, k, v = project(block, x, read)
+    attended = attend(q, k, v, packing, causal and read is None).flatten(1)
+    kept = None
+    if drop_path:
+        kept = F.dropout(x.new_ones(len(packing.starts) - 1, 2), drop_path)
+        kept = kept[packing.owners] if read is None else kept
+    return finish(block, x if read is None else x[read], attended, kept)
+
+
+def _project(block: Any, x: Tensor, read: Tensor | None) -> tuple[Tensor, ...]:
+    """Queries, keys and values, each [rows, H, D]."""
     attention, normed, width = block.attn, block.ln_1(x), x.shape[1]
     weight, bias, heads = attention.in_proj_weight, attention.in_proj_bias, attention.num_heads
     if read is None:
-        q, k, v = F.linear(normed, weight, bias).unflatten(1, (3, heads, -1)).unbind(1)
-    else:
-        x, causal = x[read], False
-        q = F.linear(normed[read], weight[:width], bias[:width]).unflatten(1, (heads, -1))
-        k, v = F.linear(normed, weight[width:], bias[width:]).unflatten(1, (2, heads, -1)).unbind(1)
+        return F.linear(normed, weight, bias).unflatten(1, (3, heads, -1)).unbind(1)
+    q = F.linear(normed[read], weight[:width], bias[:width]).unflatten(1, (heads, -1))
+    return q, *F.linear(normed, weight[width:], bias[width:]).unflatten(1, (2, heads, -1)).unbind(1)
 
-    def add(x: Tensor, branch: Tensor) -> Tensor:
-        if not drop_path:
-            return x + branch
-        kept = F.dropout(x.new_ones(len(packing.starts) - 1, 1), drop_path)
-        return torch.addcmul(x, branch, kept[packing.owners] if read is None else kept)
 
-    x = add(x, block.ls_1(attention.out_proj(attend(q, k, v, packing, causal).flatten(1))))
-    return add(x, block.ls_2(block.mlp(block.ln_2(x))))
+def _finish(block: Any, x: Tensor, attended: Tensor, kept: Tensor | None) -> Tensor:
+    """The two residual branches. `kept` scales each, for drop path."""
+    branch = block.ls_1(block.attn.out_proj(attended))
+    x = x + branch if kept is None else torch.addcmul(x, branch, kept[:, :1])
+    branch = block.ls_2(block.mlp(block.ln_2(x)))
+    return x + branch if kept is None else torch.addcmul(x, branch, kept[:, 1:])
+
+
+def compile_blocks(blocks: Iterable[Any]) -> None:
+    """Only attention sees the borders, so what surrounds it compiles once, for any token count."""
+    halves = tuple(torch.compile(half, dynamic=True) for half in (_project, _finish))
+    for block in blocks:
+        block.compiled_halves = halves
 
 
 def attend(q: Tensor, k_THD: Tensor, v_THD: Tensor, packing: Packing, causal: bool) -> Tensor:

@@ -38,7 +38,7 @@ class PictureFinder:
         if not cell:
             return "it names no picture"
         if path.startswith("/") and storage.exists(path):
-            return File(path, path)
+            return File.at(path)
         found = self._by_name.get(_plain(posixpath.basename(path)), [])
         found = [file for file in found if _plain(file.name).endswith("/" + _plain(path))]
         exact = [file for file in found if file.name.partition("/")[2] == path]
@@ -48,7 +48,7 @@ class PictureFinder:
             return f"{cell} could be {found[0].name} or {found[1].name}"
         beside = posixpath.join(self._sources.images.url, path)
         leaves_folder = path.startswith("../") and storage.exists(beside)
-        return File(path, beside) if leaves_folder else f"the picture {cell} is missing"
+        return File.at(beside) if leaves_folder else f"the picture {cell} is missing"
 
 
 def _plain(name: str) -> str:

@@ -41,9 +41,8 @@ def read_task(
 
 def check_picture(file: File) -> int | str:
     """What is wrong with the picture; or a hash that finds it again under any name."""
-    data = file.read()
     try:
-        open_picture(data)
+        open_picture(data := file.read_picture())
     except BadPicture as fault:
         return str(fault)
     return int.from_bytes(sha256(data).digest()[:8], signed=True)

@@ -1,0 +1,137 @@
+"""Time whole builds beside their peers. Each command prints JSON Lines.
+
+Example:
+
+    KCLIP_REAL_DATA=samples python benchmarks/build.py coco --img2dataset peer/bin/img2dataset
+"""
+
+import json
+import shlex
+import shutil
+import sys
+from functools import partial
+from pathlib import Path
+
+import tyro
+import workloads
+from measure import Measured, measure
+from workloads import cached
+
+WORK = Path("out/benchmarks")  # inputs are kept here between runs
+OUTPUT = WORK / "output"
+PLAN_ONLY = """
+import sys
+from pipeline.job import Job, Settings, Workspace
+job = Job(sys.argv[1], Workspace(sys.argv[2]), (sys.argv[3],), Settings(), frozenset(), 0.1, None)
+print(sum(task.expected_bytes for task in job.plan(sys.argv[3])))
+"""
+
+
+def afresh(command: list[object]) -> Measured:
+    shutil.rmtree(OUTPUT, ignore_errors=True)
+    return measure(command)
+
+
+def build(data: Path) -> Measured:
+    return afresh([sys.executable, "-m", "pipeline.build", "--input", data, "--output", OUTPUT])
+
+
+def compare(work: str, data: Path, peer: list[object], repeats: int) -> None:
+    """In turns, and the best of each, since a shared machine only ever adds time."""
+    theirs, ours = map(
+        min, zip(*((afresh(peer), build(data)) for _ in range(repeats)), strict=True)
+    )
+    figures = {"seconds": ours.seconds, "peer_seconds": theirs.seconds}
+    figures |= {"ratio": round(theirs.seconds / ours.seconds, 2), "peak_gb": ours.peak_gb}
+    print(
+        json.dumps(
+            {"work": work, **figures, "cores_busy": round(ours.cpu_seconds / ours.seconds, 2)}
+        )
+    )
+
+
+def coco(img2dataset: Path, pictures: int = 8000, repeats: int = 2) -> None:
+    """COCO pictures to shards, beside img2dataset on two processes."""
+    data = cached(WORK / f"coco-{pictures}", partial(workloads.coco, count=pictures))
+    rows = [f"{path.resolve().as_uri()}\ta caption\n" for path in sorted(data.glob("coco/*/*.jpg"))]
+    (data / "urls.tsv").write_text("url\tcaption\n" + "".join(rows))
+    flags = "--input_format tsv --url_col url --caption_col caption --output_format webdataset "
+    flags += "--processes_count 2 --thread_count 1 --image_size 224 --resize_mode center_crop "
+    flags += f"--number_sample_per_shard {pictures // 4}"
+    peer = [img2dataset, "--url_list", data / "urls.tsv", "--output_folder", OUTPUT, *flags.split()]
+    compare(f"{pictures} COCO pictures", data, peer, repeats)
+
+
+def crops(photos: int = 2000, repeats: int = 2) -> None:
+    """Visual Genome, beside a Pillow script that cuts the same crops."""
+    data = cached(WORK / f"genome-{photos}", partial(workloads.visual_genome, count=photos))
+    build(data)
+    script = Path(__file__).parent / "peers/pillow_crops.py"
+    boxes = measure([sys.executable, script, "list", OUTPUT]).output
+    (data / "boxes.txt").write_text(boxes)
+    peer: list[object] = [sys.executable, script, "cut", data, OUTPUT]
+    compare(f"{photos} photos, {len(boxes.splitlines())} crops", data, peer, repeats)
+
+
+def conceptnet(lines: int = workloads.CONCEPTNET_LINES, repeats: int = 1) -> None:
+    """A synthetic ConceptNet in one gzip, beside `gzip -dc` to nowhere."""
+    data = cached(WORK / f"conceptnet-{lines}", partial(workloads.conceptnet, lines=lines))
+    (file,) = data.glob("conceptnet/*.gz")
+    peer: list[object] = ["sh", "-c", f"gzip -dc {shlex.quote(str(file))} >/dev/null"]
+    compare(f"{lines} ConceptNet lines", data, peer, repeats)
+
+
+def plans() -> None:
+    """Plans each source from synthetic annotations of full size, and writes no shard."""
+    lines = workloads.CONCEPTNET_LINES
+
+    def cc3m(root: Path) -> None:  # 576 tars, all one file
+        workloads.cc3m(root, 5000, per_tar=5000)
+        for number in range(1, 576):
+            (root / f"cc3m/cc3m-train-{number:04d}.tar").hardlink_to(
+                root / "cc3m/cc3m-train-0000.tar"
+            )
+
+    inputs = {
+        "visualsem": cached(WORK / "full-visualsem", partial(workloads.visualsem, count=89_896)),
+        "visual_genome": cached(
+            WORK / "full-genome", partial(workloads.visual_genome, count=108_077, links=22)
+        ),
+        "conceptnet": cached(
+            WORK / f"conceptnet-{lines}", partial(workloads.conceptnet, lines=lines)
+        ),
+        "cc3m": cached(WORK / "full-cc3m", cc3m),
+        "coco": cached(WORK / "full-coco", partial(workloads.coco, count=123_287)),
+    }
+    for source, data in inputs.items():
+        run = afresh([sys.executable, "-c", PLAN_ONLY, data, OUTPUT, source])
+        figures = {"seconds": run.seconds, "peak_gb": run.peak_gb}
+        print(
+            json.dumps({"plan": source, **figures, "shards_gb": round(float(run.output) / 1e9, 1)})
+        )
+
+
+def scale(pictures: int = 2000) -> None:
+    """So many pictures and ten times as many: from a folder, a zip and tars."""
+    forms = {
+        "coco": workloads.coco,
+        "zip": partial(workloads.coco, packed=True),
+        "tars": workloads.cc3m,
+    }
+    for form, make in forms.items():
+        for count in (pictures, 10 * pictures):
+            run = build(cached(WORK / f"{form}-{count}", partial(make, count=count)))  # type: ignore[arg-type]
+            size = sum(path.stat().st_size for path in OUTPUT.glob("*/*.tar"))
+            figures = {
+                "seconds": run.seconds,
+                "peak_gb": run.peak_gb,
+                "shards_gb": round(size / 1e9, 2),
+            }
+            print(json.dumps({"input": form, "pictures": count, **figures}), flush=True)
+
+
+if __name__ == "__main__":
+    commands: dict = {
+        command.__name__: command for command in (coco, crops, conceptnet, plans, scale)
+    }
+    tyro.extras.subcommand_cli_from_dict(commands, description=__doc__)

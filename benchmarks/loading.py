@@ -1,0 +1,54 @@
+"""Pictures a second from the trainer's loader and from open_clip's, on the same shards.
+
+open_clip's needs an older webdataset, in a folder of its own. Example:
+
+    pip install --no-deps --target out/webdataset webdataset==0.2.86 && pip install pandas
+    KCLIP_REAL_DATA=samples python benchmarks/loading.py --old-webdataset out/webdataset
+"""
+
+import json
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import torch
+import tyro
+import workloads
+from build import OUTPUT, WORK, build
+from measure import measure
+
+from schemas.reader import Build
+from trainer.data.loader import load
+from trainer.data.stream import Stream
+from trainer.model.backbones import start_model
+from trainer.pretraining.setup import Batches
+
+WARM_UP = 8  # batches
+
+
+def main(old_webdataset: Path, batch_size: int = 64, batches: int = 100, workers: int = 2) -> None:
+    build(workloads.cached(WORK / "coco-8000", partial(workloads.coco, count=8000)))
+    script = Path(__file__).parent / "peers/open_clip_loader.py"
+    sizes = batch_size, batches, WARM_UP, workers
+    theirs = float(
+        measure([sys.executable, script, old_webdataset, OUTPUT / "coco", *sizes]).output
+    )
+
+    shards = Build(str(OUTPUT))
+    model = start_model("ViT-B-32", None, shards.manifest.relations)
+    prepare = partial(Batches(Stream(shards, batch_size, seed=0), model), piece=0, pieces=1)
+    start, pictures = 0.0, 0
+    for step, batch in enumerate(
+        load(prepare, range(WARM_UP + batches), workers, torch.device("cpu"))
+    ):
+        pictures += len(batch.inputs.towers.images)
+        if step < WARM_UP:
+            start, pictures = time.perf_counter(), 0
+        ours = pictures / (time.perf_counter() - start)
+    figures = {"images_per_second": round(ours), "peer_images_per_second": round(theirs)}
+    print(json.dumps({**figures, "ratio": round(ours / theirs, 2)}))
+
+
+if __name__ == "__main__":
+    tyro.cli(main, description=__doc__)

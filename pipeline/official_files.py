@@ -1,0 +1,43 @@
+"""Where each data set is published, with sizes and checksums where they are known."""
+
+from typing import NamedTuple
+
+
+class Official(NamedTuple):
+    url: str
+    size: int | None = None
+    sha256: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+
+_COCO = "http://images.cocodataset.org"
+_GENOME = "https://homes.cs.washington.edu/~ranjay/visualgenome/data/dataset"
+_GENOME_PICTURES = "https://cs.stanford.edu/people/rak248/VG_100K_2"
+_CC3M = "https://huggingface.co/datasets/pixparse/cc3m-wds/resolve/main"
+FILES = {
+    "visual_genome": [
+        Official(f"{_GENOME}/image_data.json.zip", 1_780_854),
+        Official(f"{_GENOME}/relationships.json.zip"),
+        Official(f"{_GENOME}/relationship_alias.txt", 122_102),
+        Official(f"{_GENOME_PICTURES}/images.zip", 9_731_705_982),
+        Official(f"{_GENOME_PICTURES}/images2.zip", 5_471_658_058),
+    ],
+    "conceptnet": [
+        Official(
+            "https://s3.amazonaws.com/conceptnet/downloads/2019/edges/"
+            "conceptnet-assertions-5.7.0.csv.gz",
+            497_963_447,
+            "accd65fe94038584295574ddc26e1500c1919c8c4532bf771811cafd0948af7e",
+        )
+    ],
+    "cc3m": [Official(f"{_CC3M}/cc3m-train-{number:04d}.tar") for number in range(576)],
+    "coco": [
+        Official(f"{_COCO}/annotations/annotations_trainval2017.zip"),
+        Official("https://cs.stanford.edu/people/karpathy/deepimagesent/caption_datasets.zip"),
+        Official(f"{_COCO}/zips/val2017.zip"),
+        Official(f"{_COCO}/zips/train2017.zip"),
+    ],
+}

@@ -1,0 +1,52 @@
+"""Single records, fetched through the index."""
+
+from collections.abc import Iterator
+from random import Random
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from schemas import storage
+from schemas.errors import require
+from schemas.manifest import INDEX
+from schemas.reader import Build
+from schemas.records import Kind, Record
+
+
+def show_records(
+    url: str, key: str | None, count: int, source: str | None, seed: int, save: str | None
+) -> None:
+    build = Build(url)
+    sources = build.manifest.sources
+    require(source in (None, *sources), f"--source {source} is not one of: {', '.join(sources)}.")
+    require(count > 0, "--sample must be at least 1.")
+    found = build.read([_number(build, key)]) if key else sample(build, count, seed, source)
+    for key, (value, members) in found:
+        sizes = {name: len(data) for name, data in members.items()}
+        row = {"key": key, **msgspec.to_builtins(value), "member_bytes": sizes}
+        print(msgspec.json.encode(row).decode())
+        for name in (name for entity in value.entities for name in entity.images if save):
+            storage.write_bytes(
+                storage.join(str(save), f"{key}.{name}".replace("/", "_")), members[name]
+            )
+
+
+def _number(build: Build, key: str) -> int:
+    keys = pq.ParquetFile(pa.BufferReader(build.table_bytes(INDEX))).read(["key"])["key"]
+    number = pc.index(keys, key).as_py()
+    require(number >= 0, f"{build.url} has no record {key}. Its keys look like {keys[0]}.")
+    return number
+
+
+def sample(
+    build: Build, count: int, seed: int, source: str | None, kind: Kind | None = None
+) -> Iterator[tuple[str, Record]]:
+    ranges = [numbers for shard, numbers in build.shards(kind) if source in (None, shard.source)]
+    total = sum(map(len, ranges))
+    places, before, chosen = sorted(Random(seed).sample(range(total), min(count, total))), 0, []
+    for numbers in ranges:
+        chosen += [numbers[p - before] for p in places if before <= p < before + len(numbers)]
+        before += len(numbers)
+    return build.read(chosen)
