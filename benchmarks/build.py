@@ -113,14 +113,14 @@ def plans() -> None:
 
 def scale(pictures: int = 2000) -> None:
     """So many pictures and ten times as many: from a folder, a zip and tars."""
-    forms = {
+    forms: dict = {
         "coco": workloads.coco,
         "zip": partial(workloads.coco, packed=True),
         "tars": workloads.cc3m,
     }
     for form, make in forms.items():
         for count in (pictures, 10 * pictures):
-            run = build(cached(WORK / f"{form}-{count}", partial(make, count=count)))  # type: ignore[arg-type]
+            run = build(cached(WORK / f"{form}-{count}", partial(make, count=count)))
             size = sum(path.stat().st_size for path in OUTPUT.glob("*/*.tar"))
             figures = {
                 "seconds": run.seconds,

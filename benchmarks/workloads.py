@@ -1,4 +1,4 @@
-"""Large inputs for the build's benchmarks: real sample pictures repeated, and synthetic annotations."""
+"""Large inputs for benchmarks: real sample pictures repeated, and synthetic annotations."""
 
 import json
 import os
@@ -128,9 +128,9 @@ def conceptnet(root: Path, lines: int = CONCEPTNET_LINES) -> None:
             }
             for language, count in sorted(counts.items()):
                 details = (
-                    f'{{"dataset": "/d/wiktionary/{language}", "license": "cc:by-sa/4.0", "sources": '
-                    f'[{{"contributor": "/s/resource/wiktionary/{language}", "process": '
-                    '"/s/process/wikiparsec/2"}], "weight": 1.0}'
+                    f'{{"dataset": "/d/wiktionary/{language}", "license": "cc:by-sa/4.0", '
+                    f'"sources": [{{"contributor": "/s/resource/wiktionary/{language}", '
+                    '"process": "/s/process/wikiparsec/2"}], "weight": 1.0}'
                 )
                 heads = sorted(generator.choices(words, k=round(count * scale)))
                 for number, word in enumerate(heads):

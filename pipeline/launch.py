@@ -23,6 +23,7 @@ def launch(job: Job, options: PipelineOptions) -> bool:
     """Whether the job ran: a dry run only checks it."""
     workspace, local = job.workspace, runners.is_local(options)
     logging.getLogger("apache_beam").setLevel(logging.CRITICAL if local else logging.WARNING)
+    logging.getLogger("apache_beam.runners.portability.stager").setLevel(logging.ERROR)
     if not local:
         job.check_inputs()
     with runners.shipping_code(options):

@@ -57,7 +57,7 @@ def serving(application):
 @pytest.fixture(scope="session")
 def s3():
     """`sent` lists each body as (access key, path, bytes). `resets` cuts so many tar reads."""
-    moto = DomainDispatcherApplication(create_backend_app, service="s3")
+    moto = DomainDispatcherApplication(create_backend_app)
     store = SimpleNamespace(url="s3://bucket", sent=[], resets=0)
 
     def application(request, respond):

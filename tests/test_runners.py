@@ -7,6 +7,7 @@ import subprocess
 import sys
 import sysconfig
 import tomllib
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 
 import pytest
@@ -108,11 +109,11 @@ WORKER = """
 import sys
 sys.path[:] = [sys.argv[1], *(path for path in sys.path if path), sys.argv[2]]
 from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.portability.api.beam_runner_api_pb2 import Pipeline
+from apache_beam.portability.api import beam_runner_api_pb2
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms.environments import EmbeddedPythonEnvironment
 
-graph = Pipeline.FromString(open(sys.argv[3], "rb").read())
+graph = beam_runner_api_pb2.Pipeline.FromString(open(sys.argv[3], "rb").read())
 for environment in graph.components.environments.values():
     environment.CopyFrom(EmbeddedPythonEnvironment.default().to_runner_api(None))
 FnApiRunner().run_via_runner_api(graph, PipelineOptions([]))
@@ -122,7 +123,7 @@ assert sys.modules["pipeline.job"].__file__.startswith(sys.argv[1])
 
 def test_the_submitted_graph_runs_with_only_the_shipped_wheel(dataflow, gcs, shards, tmp_path):
     """The mock of Dataflow runs what was staged, in a process that cannot see the clone."""
-    submissions = []
+    submissions, pool = [], ThreadPoolExecutor(1)
 
     def work():
         staged = {name.rpartition("/")[2]: data for name, data in download(gcs, "tmp").items()}
@@ -144,14 +145,16 @@ def test_the_submitted_graph_runs_with_only_the_shipped_wheel(dataflow, gcs, sha
     def mock(request, respond):
         if request["REQUEST_METHOD"] == "POST":
             job = json.loads(request["wsgi.input"].read(int(request["CONTENT_LENGTH"])))
-            submissions.append((request["PATH_INFO"], job))
-            work()
+            submissions.append((request["PATH_INFO"], job, pool.submit(work)))
+            wait([submissions[0][2]])
         respond("200 OK", [("Content-Type", "application/json")])
         return [b'{"id": "job-1", "currentState": "JOB_STATE_DONE"}']
 
     with serving(mock) as port:
-        result = dataflow(f"--dataflow_endpoint=http://localhost:{port}", check=True)
-    ((path, job),) = submissions
+        result = dataflow(f"--dataflow_endpoint=http://localhost:{port}")
+    ((path, job, worker),) = submissions
+    worker.result()
+    assert result.returncode == 0, result.stderr
     assert path == "/v1b3/projects/test-project/locations/us-central1/jobs"
     assert job["environment"]["workerPools"][0]["machineType"] == "n2-highmem-2"
     assert "job-1" in result.stderr and "left out" in result.stdout

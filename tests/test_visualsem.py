@@ -59,10 +59,10 @@ def test_a_missing_picture_is_listed(loose):
 
 
 def test_a_login_page_and_a_wrong_folder_are_named_before_any_shard_is_written(loose):
-    shutil.rmtree(loose / "visualsem/images")
-    assert "holds no pictures" in refusal(build, loose, loose.parent / "shards")
     write(loose / "visualsem/nodes.v2.json", "\n<!DOCTYPE html><title>Log in</title>")
     assert "nodes.v2.json is a web page" in refusal(build, loose, loose.parent / "shards")
+    shutil.rmtree(loose / "visualsem/images")
+    assert "holds no pictures" in refusal(build, loose, loose.parent / "shards")
     assert not list(loose.parent.glob("shards/**/*.tar"))
 
 

@@ -40,7 +40,7 @@ def locate(folder: Folder) -> list[File]:
     parts = _parts(folder)
     if all(map(VALIDATION.search, parts)):
         raise UserError(_what_to_download(folder))
-    return [parts[min(parts)][0]]
+    return folder.matching(r".*\.(tar|parquet)")[:1]
 
 
 def plan(planning: Planning) -> Iterator[Task]:
