@@ -107,11 +107,11 @@ class File(msgspec.Struct, frozen=True, gc=False):
             raise BadPicture("image_too_large" if self.url else "image_missing")
         return self.read()
 
-    def read_text(self) -> str:
+    def read_lines(self) -> list[str]:
         with self.open() as stream:
             data = stream.read()
         try:
-            return data.decode("utf-8-sig")
+            return io.StringIO(data.decode("utf-8-sig"), newline=None).readlines()
         except UnicodeDecodeError as error:
             line = data.count(b"\n", 0, error.start) + 1
             raise UserError(f"{self.name}, line {line}: not UTF-8. Save it as UTF-8.") from error

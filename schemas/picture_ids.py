@@ -32,8 +32,8 @@ def ids_in_name(name: str) -> list[PictureId]:
 
 def read_picture_list(file: File) -> frozenset[PictureId]:
     ids: set[PictureId] = set()
-    for number, line in enumerate(file.read_text().splitlines(), 1):
-        line = re.sub(r"\s*:\s*", ":", line.partition("#")[0].lower())
+    for number, line in enumerate(file.read_lines(), 1):
+        line = re.sub(r"\s*:\s*", ":", line.partition("#")[0].strip().lower())
         for entry in filter(None, (cell.strip(" \"'\xa0") for cell in re.split(r"[,;\t]", line))):
             named = re.fullmatch(rf"({'|'.join(COLLECTIONS)}):(\d{{1,18}})", entry)
             found = (
@@ -45,6 +45,7 @@ def read_picture_list(file: File) -> frozenset[PictureId]:
                 "flickr:1000092795, visual_genome:7, or a picture's official file name.",
             )
             ids.update(found)
+    require(ids, f"{file.name} lists no pictures.")
     return frozenset(ids)
 
 

@@ -1,7 +1,6 @@
 """A user's table, as a spreadsheet or a script saves it: CSV, TSV or Parquet."""
 
 import csv
-import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -28,7 +27,7 @@ def read_table(file: File, columns: Columns, required: Sequence[str]) -> Iterato
     """With nothing `required`, any one of the columns will do. Empty rows are passed over."""
     if file.name.lower().endswith(".parquet"):
         return _parquet_rows(file, columns, required)
-    lines = io.StringIO(file.read_text(), newline=None).readlines()
+    lines = file.read_lines()
     for above, line in enumerate(lines[:LINES_ABOVE_HEADER]):
         splits = {mark: next(csv.reader([line], delimiter=mark)) for mark in SEPARATORS}
         for mark, header in sorted(splits.items(), key=lambda item: -len(item[1])):
@@ -75,7 +74,7 @@ def _split(
     plain = [(number, line.split(mark)) for number, line in enumerate(lines[skip:], skip + 1)]
     whole_lines = all(len(cells) == width or not "".join(cells).strip() for _, cells in plain)
     if mark in "\t|" and whole_lines and width > 1:
-        return [(number, [_unquoted(cell.strip()) for cell in cells]) for number, cells in plain]
+        return [(number, [unquoted(cell.strip()) for cell in cells]) for number, cells in plain]
     reader = csv.reader(lines[skip:], delimiter=mark, skipinitialspace=True, strict=True)
     rows, start = [], skip + 1
     try:
@@ -90,7 +89,7 @@ def _split(
     return rows
 
 
-def _unquoted(cell: str) -> str:
+def unquoted(cell: str) -> str:
     return cell[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', cell) else cell
 
 

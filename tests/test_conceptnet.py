@@ -81,6 +81,7 @@ def test_bad_lines_are_listed_with_their_numbers_across_chunks(tmp_path, monkeyp
         (gzip.compress("".join(LINES * 500).encode())[:-200], "cannot be read"),
         (b"<html>Sign in</html>", "web page"),
         ("".join(LINES).replace("\t", ";"), "tab-separated"),
+        ("".join(LINES).replace("\n", "\r"), "line ends"),
         (b"", "is empty"),
     ],
 )

@@ -72,7 +72,10 @@ def test_bad_rows_and_pictures_are_listed_and_many_stop_the_run(tmp_path, capsys
 
 def test_a_tables_split_column_is_obeyed(tmp_path):
     write(tmp_path / "1.jpg", JPEG)
-    write(tmp_path / "t.tsv", "image\ttext\tsplit\n1.jpg\ta\tTrain\n1.jpg\tb\ttest\n")
+    write(
+        tmp_path / "t.tsv", "image\ttext\tsplit\n1.jpg\ta\tTrain\n1.jpg\tb\ttest.\n1.jpg\tc\ttset\n"
+    )
+    assert "'tset' is not" in read("retrieval", tmp_path).skipped[0].reason
     assert [read("retrieval", tmp_path, mode).examples[0].texts for mode in (True, False)] == [
         ("a",),
         ("b",),
@@ -142,6 +145,15 @@ def test_glue_uses_no_quoting_and_counts_short_rows(tmp_path):
     task = read("glue", tmp_path)
     assert summary(task) == [(('"Why', "b"), 1, None), (('c"', "d"), 0, None)]
     assert [place[-6:] for place, _ in task.skipped] == ["line 3", "line 6"]
+
+
+def test_glue_after_a_spreadsheet(tmp_path):
+    write(
+        tmp_path / "CoLA/dev.tsv",
+        'a\t1.0\t\t"He said ""no""."\t\r"a"\t"0"\t""\t"Yes"\ra\t1\t\t"Hi"\r',
+    )
+    found = [(texts[0], label) for texts, label, _ in summary(read("glue", tmp_path / "CoLA"))]
+    assert found == [('He said "no".', 1), ("Yes", 0), ('"Hi"', 1)]
 
 
 def test_mrpc_from_its_original_files(tmp_path):

@@ -53,9 +53,9 @@ def _read_lines(file: File, ledger: Ledger) -> Iterator[pl.DataFrame]:
             rest = stream.readline(MAX_LINE_BYTES)
             require(len(rest) < MAX_LINE_BYTES, f"{file.name} has a line of over 16 MB.")
             require(
-                first_line > 1 or b"\t/r/" in chunk,
-                f"{file.name} is not ConceptNet's tab-separated assertions in UTF-8: it starts "
-                f"with {chunk[:60]!r}.",
+                first_line > 1 or (b"\t/r/" in chunk and b"\r/a/" not in chunk),
+                f"{file.name} is not ConceptNet's tab-separated assertions, in UTF-8 with LF or "
+                f"CRLF line ends: it starts with {chunk[:60]!r}.",
             )
             lines = pl.read_csv(
                 chunk + rest,
@@ -88,7 +88,7 @@ def _english_edges(lines: pl.DataFrame, file: File, ledger: Ledger) -> pl.DataFr
 
     relation, head, tail = pl.col("relation"), pl.col("head"), pl.col("tail")
     is_edge = relation.str.starts_with("/r/")
-    keep(is_edge | (pl.col("line") > 1), "header")
+    keep(is_edge | (pl.col("line") > 1) | pl.col("uri").str.starts_with("/a/"), "header")
     whole = head.is_not_null() & tail.is_not_null() & pl.col("details").is_not_null()
     keep(is_edge & whole, "line_malformed", faulty=True)
     keep(relation != "/r/ExternalURL", "external_url")

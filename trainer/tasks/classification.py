@@ -12,10 +12,8 @@ from trainer.matching import Matching, Result
 from trainer.model.queries import Query
 from trainer.tasks import imagenet
 from trainer.tasks.metrics import Metric, mean
-from trainer.tasks.task import Example, Skip, Task
+from trainer.tasks.task import SPLITS, Example, Skip, Task
 
-SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-SPLITS |= {"val": "val", "valid": "val", "validation": "val", "dev": "val"}
 NAME_COLUMNS = {"folder": ("folder", "class", "id", "wnid"), "name": ("name", "label", "text")}
 
 

@@ -29,7 +29,7 @@ class Entailment(Task):
         name = f"snli_ve_{self.split}.jsonl"
         file = self.sources.data.need(rf"{name}(\.gz)?", name)
         pictures = self.sources.numbered(NUMBERED_PICTURE, "Flickr30K")
-        for number, text in enumerate(file.read_text().split("\n"), 1):
+        for number, text in enumerate(file.read_lines(), 1):
             if not text.strip():
                 continue
             place, line = f"{file.name}, line {number}", parse_item(Raw(text), Line)

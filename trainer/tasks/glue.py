@@ -1,6 +1,5 @@
 """Eight GLUE tasks, from their tab-separated files, which use no quoting."""
 
-import io
 import math
 import re
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ import numpy as np
 
 from schemas.errors import require
 from schemas.files import File
+from schemas.tables import unquoted
 from trainer.matching import Matching, Result
 from trainer.model.queries import Query
 from trainer.tasks.metrics import Metric, f1, mean, pearson, spearman
@@ -70,7 +70,7 @@ class Glue(Task):
         """GLUE's dev set is a list of ids within the original training file."""
         self.need_split("train", "dev")
         listing = self.sources.data.need(r"(mrpc_)?dev_ids\.tsv", "mrpc_dev_ids.tsv")
-        dev = {tuple(line.split()) for line in listing.read_text().splitlines()}
+        dev = {tuple(line.split()) for line in listing.read_lines()}
         for item, cells in self._rows(file):
             if (tuple(cells[1:3]) in dev) == (self.split == "dev"):
                 yield item
@@ -79,14 +79,14 @@ class Glue(Task):
         layout, labels = self.layout, list(self.layout.words)
         wanted, header = (*layout.texts, layout.label), None
         group = file.basename.removesuffix(".tsv").rpartition("_")[2]
-        for number, line in enumerate(io.StringIO(file.read_text(), newline=None), 1):
-            place, cells = f"{file.name}, line {number}", [c.strip() for c in line.split("\t")]
+        for number, line in enumerate(file.read_lines(), 1):
+            place, cells = f"{file.name}, line {number}", _cells(line)
             if not any(cells):
                 continue
             if header is None and set(wanted) <= {cell.lower() for cell in cells}:
                 header = [cell.lower() for cell in cells]
                 continue
-            if header is None and self.subset == "CoLA" and len(cells) == len(COLA_HEADER):
+            if header is None and self.subset == "CoLA" and any(cells[3:4]):
                 header = COLA_HEADER
             if header is None:  # a title, or no header at all
                 continue
@@ -94,7 +94,9 @@ class Glue(Task):
                 yield Skip(place, f"it has {len(cells)} fields, not {len(header)}"), cells
                 continue
             *texts, label = (cells[header.index(name)] for name in wanted)
-            value = _score(label) if not labels else _position(label.lower(), labels)
+            value = (
+                _score(label) if not labels else _position(label.lower().removesuffix(".0"), labels)
+            )
             example = Example(place, tuple(texts), label=value, group=group)
             yield (
                 Skip(place, f"the label '{label}' is unknown") if value is None else example,
@@ -132,6 +134,13 @@ class Glue(Task):
         if self.subset == "MNLI" and self.split == "dev":
             return {f"accuracy_{name}": metric for name, metric in self.by_group(right).items()}
         return {"accuracy": mean(right)}
+
+
+def _cells(line: str) -> list[str]:
+    """Quotation marks are text, unless a spreadsheet has doubled them or put them everywhere."""
+    cells = [cell.strip() for cell in line.split("\t")]
+    everywhere = all(cell.startswith('"') for cell in cells)
+    return [unquoted(cell) if everywhere or '""' in cell else cell for cell in cells]
 
 
 def _plain(name: str) -> str:

@@ -43,5 +43,5 @@ def validation_classes(data: Folder) -> dict[str, str]:
     # The devkit's class numbers are not in the order of the WordNet ids.
     synsets = loadmat(io.BytesIO(files[META].read()), simplify_cells=True)["synsets"]
     wnids = {int(synset["ILSVRC2012_ID"]): synset["WNID"] for synset in synsets}
-    numbers = enumerate(files[TRUTH].read_text().split(), 1)
+    numbers = enumerate(filter(str.strip, files[TRUTH].read_lines()), 1)
     return {f"ILSVRC2012_val_{line:08d}": wnids[int(number)] for line, number in numbers}

@@ -12,7 +12,7 @@ from schemas.tables import TABLE, read_table
 from trainer.matching import Matching, Result
 from trainer.model.queries import Query
 from trainer.tasks.metrics import Metric, mean
-from trainer.tasks.task import Example, Skip, Task, picture_of
+from trainer.tasks.task import Example, Skip, Task, picture_of, split_named
 from trainer.tasks.user_tables import COLUMNS, PictureFinder
 
 OFFICIAL = {"coco": (COCO_FILE, COCO_PICTURE), "flickr30k": (FLICKR_FILE, NUMBERED_PICTURE)}
@@ -58,13 +58,13 @@ class Retrieval(Task):
 
     def _table(self, file: File) -> Iterator[Example | Skip]:
         self.name = f"retrieval/{file.basename}"
-        finder, split = PictureFinder(self.sources), self.split
+        finder, wanted = PictureFinder(self.sources), split_named(self.split) or self.split
         for place, cells, fault in read_table(file, COLUMNS, required=("image", "text")):
             if "split" not in cells:
                 self.split = "all"
-            elif not cells["split"]:
-                fault = fault or "its split is empty"
-            elif split not in ("all", cells["split"].lower()) and not fault:
+            elif not (split := split_named(cells["split"])):
+                fault = fault or f"its split '{cells['split']}' is not train, val or test"
+            elif wanted not in ("all", split) and not fault:
                 continue
             picture = fault or finder.find(cells["image"])
             if isinstance(picture, str):
