@@ -5,6 +5,7 @@ Flags that are not listed here go to Beam. Example:
     python -m pipeline.build --input data --output out/shards
 """
 
+import gc
 import logging
 from dataclasses import dataclass, field
 
@@ -35,7 +36,7 @@ class Command:
     max_rejected: float = 0.1
     """Fail if more than this share of a source's selected rows is rejected as faulty."""
     threads: int | None = None
-    """Threads that work on one shard's pictures. By default one a core, or 8 for a bucket."""
+    """Threads that work on one shard's pictures. By default enough to keep all cores busy."""
     settings: Settings = field(default_factory=Settings)
 
     def __post_init__(self) -> None:
@@ -54,6 +55,8 @@ def main(argv: list[str] | None = None) -> None:
 def build(command: Command, beam_flags: list[str]) -> None:
     logging.getLogger().addFilter(lambda record: "apitools" not in record.getMessage())
     # Imported here so that --help does not wait for Beam.
+    from PIL import Image
+
     from pipeline.job import Job
     from pipeline.launch import launch
     from pipeline.runners import beam_options, refuse_unreachable
@@ -63,6 +66,9 @@ def build(command: Command, beam_flags: list[str]) -> None:
     from schemas.manifest import MANIFEST, read_manifest
     from schemas.picture_ids import read_picture_list
 
+    # Plans make millions of small objects and no cycles, so the collector only costs time.
+    gc.set_threshold(200_000, 50, 100)
+    Image.core.set_blocks_max(16)  # reuses pictures' memory instead of faulting it in anew
     options = beam_options(beam_flags)
     input_url, output_url = _absolute(command.input), _absolute(command.output)
     require(

@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 import polars as pl
+from msgspec import msgpack
 
 from pipeline.hold_out import SPLITS, assign_splits, pair_hashes
 from pipeline.subgraphs import Graph
@@ -30,9 +31,11 @@ def clean_edges(edges: pl.DataFrame, planning: Planning) -> pl.DataFrame:
     ledger.leave_out("self_relation", len(edges) - len(proper))
     ledger.leave_out("repeated", len(proper) - len(distinct))
 
-    names = pl.concat([distinct["head"], distinct["tail"]]).unique().sort()
-    heads, tails = (distinct[end].cast(pl.Enum(names)).to_physical() for end in ("head", "tail"))
-    hashes = hash_each(names, settings.seed)
+    ends = pl.concat([distinct["head"], distinct["tail"]]).to_frame("name")
+    named = ends.unique().sort("name").with_row_index("number")
+    numbers = ends.join(named, on="name", maintain_order="left")["number"]
+    names, heads, tails = named["name"], numbers[: len(distinct)], numbers[len(distinct) :]
+    hashes = hash_each(names.to_list(), settings.seed)
     head_hashes, tail_hashes = hashes[heads.to_numpy()], hashes[tails.to_numpy()]
     phrases = {phrase: stable_hash(phrase) for phrase in distinct["relation"].unique()}
     relations = distinct["relation"].replace_strict(phrases, return_dtype=pl.UInt64).to_numpy()
@@ -77,7 +80,9 @@ def plan_graph(
                 {entity.id for value in task.work for entity in value.entities} if pictures else ()
             )
             files = {id: pictures[id] for id in sorted(ids) if id in pictures}
-            yield replace(task, work=(task.work, files))
+            yield replace(
+                task, work=(group, msgpack.encode(task.work), files)
+            )  # pickle is far slower
 
 
 def _subgraphs(
@@ -95,8 +100,9 @@ def _subgraphs(
         yield Subgraph(source, tuple(map(entity, names)), tuple(links))
 
 
-def _produce(work: tuple[Sequence[Value], dict[str, File]], shop: Workshop) -> Iterator[Record]:
-    values, files = work
+def _produce(work: tuple[str, bytes, dict[str, File]], shop: Workshop) -> Iterator[Record]:
+    group, packed, files = work
+    values = msgpack.decode(packed, type=list[Subgraph] if group == "subgraphs" else list[Triplet])
     jpegs, faults = {}, {}
     for id, stored in shop.parallel(lambda id: shop.store_file(files[id]), files):
         if isinstance(stored, BadPicture):
@@ -104,7 +110,9 @@ def _produce(work: tuple[Sequence[Value], dict[str, File]], shop: Workshop) -> I
         else:
             jpegs[id] = stored
     for value in values:
-        if bad := next((entity.id for entity in value.entities if entity.id in faults), None):
+        if not files:
+            yield Record(value, {})
+        elif bad := next((entity.id for entity in value.entities if entity.id in faults), None):
             rows = isinstance(value, Triplet)  # a subgraph is not an input row
             place = f"{'a triplet' if rows else 'a subgraph'} with {bad}"
             shop.ledger.reject(files[bad].name, place, faults[bad], int(rows))

@@ -123,8 +123,8 @@ class Job:
             summary.finish(receipts, self.settings, self.max_rejected, self.workspace)
 
     def _default_threads(self) -> int:
-        """Reading from a bucket, a thread mostly waits."""
-        return _cores() * (1 if storage.is_local(self.input) else 8)
+        """One more than the cores fills their waits. On a bucket, a thread mostly waits."""
+        return _cores() + 1 if storage.is_local(self.input) else 8 * _cores()
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:

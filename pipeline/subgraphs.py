@@ -22,7 +22,9 @@ class Graph:
         self._heads, self._tails = np.asarray(heads, np.int64), np.asarray(tails, np.int64)
         proper = np.flatnonzero(self._heads != self._tails)
         ends = np.concatenate([self._heads[proper], self._tails[proper]])
-        self._edges = np.tile(proper, 2)[np.argsort(ends, kind="stable")]
+        self._edges = np.tile(proper, 2)[
+            np.argsort(ends * len(ends) + np.arange(len(ends)))
+        ]  # stable, and quick
         self._starts = np.concatenate([[0], np.bincount(ends).cumsum()])
 
     def trees(self, count: int, *salt: object) -> Iterator[Tree]:

@@ -35,6 +35,8 @@ def reported() -> Iterator[None]:
     """Turn what a user can mend into one line on stderr and a non-zero exit."""
     try:
         yield
+    except BrokenPipeError:  # as under `| head`
+        sys.exit(141)
     except ImportError as error:
         missing = getattr(error.__cause__, "name", None) or error.name or ""
         extra = _EXTRAS.get(missing.partition(".")[0])

@@ -15,7 +15,10 @@ def stable_hash(*parts: object) -> int:
 
 
 def hash_each(values: Iterable[object], *salt: object) -> Hashes:
-    return np.fromiter((stable_hash(*salt, value) for value in values), np.uint64)
+    """`stable_hash(*salt, value)` of each."""
+    prefix = "".join(f"{part}\0" for part in salt)
+    digests = [blake2b(f"{prefix}{value}".encode(), digest_size=8).digest() for value in values]
+    return np.frombuffer(b"".join(digests), ">u8").astype(np.uint64)
 
 
 def mix(values: NDArray[np.integer], salt: int | Hashes) -> Hashes:

@@ -29,7 +29,9 @@ def open_picture(data: bytes, upright: bool = True) -> Image.Image:
     if not 0 < len(data) <= MAX_PICTURE_BYTES:
         raise BadPicture("image_too_large" if data else "image_empty")
     try:
-        return as_shown(Image.open(io.BytesIO(data), formats=FORMATS), upright)
+        picture = Image.open(io.BytesIO(data), formats=FORMATS)
+        picture.decodermaxblock = len(data)  # in one call, so with one wait for the GIL
+        return as_shown(picture, upright)
     except UnidentifiedImageError as error:
         raise BadPicture("not_an_image") from error
     except Image.DecompressionBombError as error:
@@ -54,23 +56,40 @@ def as_shown(picture: Image.Image, upright: bool = True) -> Image.Image:
 def fit_exactly(picture: Image.Image, size: int) -> Pixels:
     """CLIP's resize and centre crop, to the last bit: scores must compare with published ones."""
     (width, left), (height, top) = _resized_sides(picture, size)
-    if max(width, height) > 100 * size:  # a sliver, which would fill the memory when enlarged
+    if _is_sliver(picture):
         return fit(picture, size)
     resized = picture.resize((width, height), Image.Resampling.BICUBIC)
     return np.asarray(resized.crop((left, top, left + size, top + size)))
 
 
 def fit(picture: Image.Image, size: int) -> Pixels:
-    """The same within a grey level or two, and eight times as fast."""
-    spans = []
-    for side, (resized, margin) in zip(picture.size, _resized_sides(picture, size), strict=True):
-        start = margin * side / resized
-        spans.append((start, min(size * side / resized, side - start)))
-    (left, width), (top, height) = spans
-    square = Image.new("RGB", (size, size))
-    options = ResizeOptions(_BICUBIC, crop_box=CropBox(left, top, width, height))
-    Resizer().resize_pil(picture, square, options)
-    return np.asarray(square)
+    """The same within a grey level or two, and six times as fast."""
+    if _is_sliver(picture):
+        side = min(picture.size)
+        left, top = ((length - side) // 2 for length in picture.size)
+        picture = picture.crop((left, top, left + side, top + side))
+    (width, left), (height, top) = _resized_sides(picture, size)
+    if min(picture.size) <= size:
+        # Enlarging with a crop box, the resizer reads outside the picture when the box's first
+        # pixel falls exactly on one of the picture's, as at 117x96.
+        whole = _resized(picture, (width, height), None)
+        return np.asarray(whole.crop((left, top, left + size, top + size)))
+    across, down = picture.width / width, picture.height / height
+    box_width = min(size * across, picture.width - left * across)
+    box_height = min(size * down, picture.height - top * down)
+    box = CropBox(left * across, top * down, box_width, box_height)
+    return np.asarray(_resized(picture, (size, size), box))
+
+
+def _resized(picture: Image.Image, size: tuple[int, int], box: CropBox | None) -> Image.Image:
+    resized = Image.new("RGB", size, None)
+    Resizer().resize_pil(picture, resized, ResizeOptions(_BICUBIC, crop_box=box))
+    return resized
+
+
+def _is_sliver(picture: Image.Image) -> bool:
+    """Enlarged whole, it would fill the memory."""
+    return max(picture.size) > 100 * min(picture.size)
 
 
 def _resized_sides(picture: Image.Image, size: int) -> list[tuple[int, int]]:

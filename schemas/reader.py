@@ -1,7 +1,6 @@
 """Random access to a finished build, through its index. The trainer and `verify` both use it."""
 
 import hashlib
-import zlib
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
@@ -9,6 +8,7 @@ from itertools import groupby
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from isal.isal_zlib import crc32
 
 from schemas import storage
 from schemas.errors import UserError, is_mendable, require
@@ -81,7 +81,7 @@ class Build:
             raise UserError(f"{url} could not be read: {error}") from error
         for offset, size, crc in zip(offsets, sizes, self._crcs[rows].tolist(), strict=True):
             stored = data[offset - offsets[0] : offset - offsets[0] + size]
-            if zlib.crc32(stored) != crc:
+            if crc32(stored) != crc:
                 self.check_size(shard)
                 raise UserError(f"{url} is damaged: the record at byte {offset:,} fails its CRC.")
             yield decode_record(stored, shard.kind)

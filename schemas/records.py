@@ -16,6 +16,8 @@ Kind = Literal["triplets", "pairs", "subgraphs", "held_out"]
 MAX_NEIGHBOURS = 3
 MAX_HOPS = 2
 TAR_BLOCK = 512
+_BLANK = tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT)
+_BLANK_SUM = sum(_BLANK[135:148] + b" " * 8 + _BLANK[156:])
 
 
 class Entity(Struct, frozen=True, gc=False):
@@ -111,10 +113,14 @@ def encode_record(key: str, record: Record) -> bytes:
     """Tar entries with no owner and no time, so that equal records give equal bytes."""
     blocks = []
     for suffix, data in {"json": msgspec.json.encode(record.value), **record.members}.items():
-        header = tarfile.TarInfo(f"{key}.{suffix}")
-        header.size = len(data)
-        blocks += [header.tobuf(tarfile.USTAR_FORMAT), data, bytes(-len(data) % TAR_BLOCK)]
+        blocks += [_header(f"{key}.{suffix}", len(data)), data, bytes(-len(data) % TAR_BLOCK)]
     return b"".join(blocks)
+
+
+def _header(name: str, size: int) -> bytes:
+    """What `tarfile` writes, which takes it ten times as long. Keys are short and ASCII."""
+    start = name.encode("ascii").ljust(100, b"\0") + _BLANK[100:124] + b"%011o" % size
+    return b"%b%b%06o%b" % (start, _BLANK[135:148], sum(start) + _BLANK_SUM, _BLANK[154:])
 
 
 def decode_record(data: bytes, kind: Kind) -> tuple[str, Record]:

@@ -14,9 +14,16 @@ def test_fit_is_clips_resize_and_crop(width, height, size):
     noise = np.random.default_rng(width).integers(60, 200, (height // 6 + 1, width // 6 + 1, 3))
     picture = Image.fromarray(noise.astype(np.uint8)).resize((width, height))
     expected = CenterCrop(size)(Resize(size, InterpolationMode.BICUBIC)(picture))
-    assert np.abs(fit(picture, size).astype(int) - np.asarray(expected)).max() <= 2
-    is_sliver = max(width, height) > 100 * min(width, height)
-    assert is_sliver or np.array_equal(fit_exactly(picture, size), expected)
+    if max(width, height) <= 100 * min(width, height):
+        assert np.abs(fit(picture, size).astype(int) - np.asarray(expected)).max() <= 2
+        assert np.array_equal(fit_exactly(picture, size), expected)
+
+
+def test_fit_stays_within_the_picture_at_every_small_size():
+    """A resizer that reads outside it crashes, or lets in other pixels than these."""
+    sizes = [(side + extra, side) for side in range(1, 460) for extra in (0, 1, 21, side // 3)]
+    for size in [*sizes, *(size[::-1] for size in sizes), (60_000, 1)]:
+        assert (fit(Image.new("RGB", size, (77, 77, 77)), 224) == 77).all(), size
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """ConceptNet's assertions: English edges in 17 merged relations, as (text, relation, text)."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 
@@ -13,7 +14,7 @@ from schemas.folders import Folder
 from schemas.records import text_entity
 from schemas.relations import CONCEPTNET, CONCEPTNET_REVERSED
 
-CHUNK_BYTES = 32 << 20
+CHUNK_BYTES = 12 << 20
 MAX_LINE_BYTES = 16 << 20
 COLUMNS = dict.fromkeys(["uri", "relation", "head", "tail", "details"], pl.String)
 
@@ -48,17 +49,23 @@ def locate(folder: Folder) -> list[File]:
 def _read_lines(file: File, ledger: Ledger) -> Iterator[pl.DataFrame]:
     """The file in pieces of whole lines, numbered from 1. It is tab-separated and unquoted."""
     first_line = 1
-    with file.open() as stream:
-        while chunk := stream.read(CHUNK_BYTES):
-            rest = stream.readline(MAX_LINE_BYTES)
+    with file.open() as stream, ThreadPoolExecutor(1) as unzipping:
+
+        def read() -> bytes:
+            start, rest = stream.read(CHUNK_BYTES), stream.readline(MAX_LINE_BYTES)
             require(len(rest) < MAX_LINE_BYTES, f"{file.name} has a line of over 16 MB.")
+            return start + rest
+
+        coming = unzipping.submit(read)
+        while chunk := coming.result():
+            coming = unzipping.submit(read)
             require(
                 first_line > 1 or (b"\t/r/" in chunk and b"\r/a/" not in chunk),
                 f"{file.name} is not ConceptNet's tab-separated assertions, in UTF-8 with LF or "
                 f"CRLF line ends: it starts with {chunk[:60]!r}.",
             )
             lines = pl.read_csv(
-                chunk + rest,
+                chunk,
                 separator="\t",
                 quote_char=None,
                 has_header=False,
@@ -79,6 +86,8 @@ def _english_edges(lines: pl.DataFrame, file: File, ledger: Ledger) -> pl.DataFr
     def keep(condition: pl.Expr, reason: str, faulty: bool = False) -> None:
         nonlocal lines
         passes = lines.select(condition.fill_null(False)).to_series()
+        if passes.all():
+            return
         if faulty:
             for line in lines["line"].filter(~passes):
                 ledger.reject(file.name, f"line {line}", reason)
@@ -94,6 +103,9 @@ def _english_edges(lines: pl.DataFrame, file: File, ledger: Ledger) -> pl.DataFr
     keep(relation != "/r/ExternalURL", "external_url")
     keep(head.str.starts_with("/c/en/") & tail.str.starts_with("/c/en/"), "not_english")
     keep(relation.is_in(list(CONCEPTNET)), "other_relation")
+
+    if lines.is_empty():  # as most of the file is
+        return lines.select("head", "relation", "tail", weight=pl.lit(0.0)).clear()
 
     # /c/en/ice_cream/n/wn/food is "ice cream": what follows the term is its sense.
     term = pl.col("head", "tail").str.split("/").list.get(3).str.replace_all("_", " ", literal=True)

@@ -5,7 +5,7 @@ Facts obey rules, so a model can get right the ones that it has never seen.
 
 import io
 import math
-from itertools import product
+from itertools import pairwise, product
 from random import Random
 from typing import NamedTuple
 
@@ -121,10 +121,10 @@ def side_by_side(random: Random) -> Scene:
 
 
 def gathering(random: Random) -> Scene:
-    """Things of one colour around one in the middle. Each stands where its shape says."""
-    colour = random.choice(list(COLOURS))
+    """Things of one colour around one of the next colour. Each stands where its shape says."""
+    colour, next_colour = random.choice(list(pairwise([*COLOURS, "red"])))
     alike = [thing for thing in THINGS if thing.colour == colour]
-    scene = Scene([_place(random.choice(alike), 80, 80, random)], [])
+    scene = Scene([_place(random.choice(alike)._replace(colour=next_colour), 80, 80, random)], [])
     spots = {"above": (80, 27), "under": (80, 133), "near": (27, 80)}
     for predicate in random.sample(list(spots), random.randint(2, 3)):
         thing = random.choice([t for t in alike if SHAPES[t.shape].stands == predicate])
