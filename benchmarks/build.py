@@ -62,7 +62,7 @@ def coco(img2dataset: Path, pictures: int = 8000, repeats: int = 2) -> None:
     compare(f"{pictures} COCO pictures", data, peer, repeats)
 
 
-def crops(photos: int = 2000, repeats: int = 2) -> None:
+def crops(photos: int = 8000, repeats: int = 1) -> None:
     """Visual Genome, beside a Pillow script that cuts the same crops."""
     data = cached(WORK / f"genome-{photos}", partial(workloads.visual_genome, count=photos))
     build(data)
@@ -73,7 +73,7 @@ def crops(photos: int = 2000, repeats: int = 2) -> None:
     compare(f"{photos} photos, {len(boxes.splitlines())} crops", data, peer, repeats)
 
 
-def conceptnet(lines: int = workloads.CONCEPTNET_LINES, repeats: int = 1) -> None:
+def conceptnet(lines: int = workloads.CONCEPTNET_LINES, repeats: int = 2) -> None:
     """A synthetic ConceptNet in one gzip, beside `gzip -dc` to nowhere."""
     data = cached(WORK / f"conceptnet-{lines}", partial(workloads.conceptnet, lines=lines))
     (file,) = data.glob("conceptnet/*.gz")

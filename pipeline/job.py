@@ -6,9 +6,11 @@ One chain with no side outputs, and counts that travel as data, so that every ru
 import os
 import pickle
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
+from threading import get_ident
 from typing import NamedTuple
 
 import apache_beam as beam
@@ -20,7 +22,7 @@ from pipeline.settings import Settings
 from pipeline.sources import reader
 from pipeline.tasks import Planning, Workshop
 from pipeline.workspace import Receipt, Workspace
-from pipeline.writer import write_task
+from pipeline.writer import TaskOutput
 from schemas import storage
 from schemas.errors import UserError
 from schemas.hashing import stable_hash
@@ -65,7 +67,7 @@ class Job:
             | "Await every plan" >> beam.GroupBy(_together)
             | "Begin" >> beam.FlatMapTuple(self.begin)
             | "Spread" >> beam.Reshuffle()
-            | "Write" >> beam.Map(self.write)
+            | "Write" >> beam.ParDo(Write(self))
             | "Await every shard" >> beam.GroupBy(_together)
             | "Finish" >> beam.MapTuple(self.finish)
         )
@@ -82,7 +84,7 @@ class Job:
     def plan(self, source: str) -> list[Planned]:
         inputs, ledger = Inputs(self.input, self.excluded), Ledger()
         planning = Planning(inputs, self.settings, ledger, self.workspace.scratch(source))
-        with self._reporting():
+        with self.reporting():
             self._locate(source, inputs)
             tasks = list(reader(source).plan(planning))
             ledger.check_rejects(source, self.max_rejected)
@@ -99,7 +101,7 @@ class Job:
     def begin(self, _: int, planned: Iterable[Planned]) -> list[Planned]:
         """Only now, with all input found sound, is anything of an earlier build touched."""
         tasks = sorted(planned)
-        with self._reporting():
+        with self.reporting():
             self.workspace.unfinish()
             self.workspace.keep_receipts(
                 {name: task.fingerprint for task in tasks for name in (task.name, task.source)}
@@ -108,18 +110,22 @@ class Job:
             write_json(self.workspace.scratch(AGENDA), agenda)
         return tasks
 
-    def write(self, planned: Planned) -> str:
-        name, source, fingerprint, _, task = planned
-        with self._reporting():
-            if not storage.exists(self.workspace.scratch("receipts", name)):
-                shop = Workshop(self.settings, Ledger(), self.threads or self._default_threads())
-                receipt = write_task(source, pickle.loads(task), fingerprint, shop, self.workspace)
-                self.workspace.save_receipt(name, receipt)
-        return name
+    def produce(self, planned: Planned) -> TaskOutput | None:
+        """None if an earlier run has finished this task."""
+        with self.reporting():
+            if storage.exists(self.workspace.scratch("receipts", planned.name)):
+                return None
+            shop = Workshop(self.settings, Ledger(), self.threads or self._default_threads())
+            receipt = Receipt(planned.source, planned.fingerprint, shop.ledger)
+            return TaskOutput(receipt, pickle.loads(planned.task), shop)
+
+    def commit(self, name: str, output: TaskOutput) -> None:
+        with self.reporting():
+            self.workspace.save_receipt(name, output.commit(self.workspace))
 
     def finish(self, _: int, names: Iterable[str]) -> None:
         receipts = sorted({*self.sources, *names})
-        with self._reporting():
+        with self.reporting():
             summary.finish(receipts, self.settings, self.max_rejected, self.workspace)
 
     def _default_threads(self) -> int:
@@ -127,13 +133,34 @@ class Job:
         return _cores() + 1 if storage.is_local(self.input) else 8 * _cores()
 
     @contextmanager
-    def _reporting(self) -> Iterator[None]:
+    def reporting(self) -> Iterator[None]:
         """Runners wrap a worker's exception in pages of their own, so it also goes by file."""
         try:
             yield
         except UserError as error:
             storage.write_bytes(self.workspace.scratch(ERROR), str(error).encode())
             raise
+
+
+class Write(beam.DoFn):
+    """Commits one task's shards while the next task's pictures keep the cores busy."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._committing: dict[int, Future[None]] = {}  # by thread: Dask shares one instance
+
+    def process(self, planned: Planned) -> Iterator[str]:
+        if output := self._job.produce(planned):
+            self.finish_bundle()
+            thread = ThreadPoolExecutor(1)
+            self._committing[get_ident()] = thread.submit(self._job.commit, planned.name, output)
+            thread.shutdown(wait=False)
+        yield planned.name
+
+    def finish_bundle(self) -> None:
+        """Beam passes a bundle's names on to the next shuffle only once this has returned."""
+        if committing := self._committing.pop(get_ident(), None):
+            committing.result()
 
 
 def _together(_: object) -> int:

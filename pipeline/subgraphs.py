@@ -19,13 +19,14 @@ class Graph:
     """Adjacency as sorted arrays: ConceptNet's 2.5 million edges take 1 GB as Python objects."""
 
     def __init__(self, heads: ArrayLike, tails: ArrayLike) -> None:
-        self._heads, self._tails = np.asarray(heads, np.int64), np.asarray(tails, np.int64)
-        proper = np.flatnonzero(self._heads != self._tails)
-        ends = np.concatenate([self._heads[proper], self._tails[proper]])
-        self._edges = np.tile(proper, 2)[
-            np.argsort(ends * len(ends) + np.arange(len(ends)))
-        ]  # stable, and quick
-        self._starts = np.concatenate([[0], np.bincount(ends).cumsum()])
+        first, second = np.array(heads, np.int64), np.array(tails, np.int64)
+        proper = np.flatnonzero(first != second)
+        ends = np.concatenate([first[proper], second[proper]])
+        order = np.argsort(ends * len(ends) + np.arange(len(ends)))  # stable, and quick
+        starts = np.concatenate([[0], np.bincount(ends).cumsum()])
+        # Memory views, since one item of them is read five times as fast as an array's.
+        self._heads, self._tails = first.data, second.data
+        self._edges, self._starts = np.tile(proper, 2)[order].data, starts.data
 
     def trees(self, count: int, *salt: object) -> Iterator[Tree]:
         """Up to `count` trees, each around another centre."""
@@ -45,7 +46,7 @@ class Graph:
     def _branch(self, tree: Tree, position: int, children: int, salt: int) -> None:
         node, full = tree.nodes[position], len(tree.nodes) + children
         for edge in self._shuffled_edges(node, salt):
-            head, tail = int(self._heads[edge]), int(self._tails[edge])
+            head, tail = self._heads[edge], self._tails[edge]
             neighbour, new = head + tail - node, len(tree.nodes)
             if neighbour not in tree.nodes:
                 tree.nodes.append(neighbour)
@@ -55,9 +56,9 @@ class Graph:
 
     def _shuffled_edges(self, node: int, salt: int) -> Iterator[int]:
         """A Fisher-Yates shuffle done only as far as it is read, so a hub costs no more."""
-        start, stop = self._starts[node : node + 2].tolist()
+        start, stop = self._starts[node], self._starts[node + 1]
         moved: dict[int, int] = {}
         for slot in range(start, stop):
-            drawn = slot + stable_hash(salt, slot) % (stop - slot)
-            yield int(self._edges[moved.get(drawn, drawn)])
+            drawn = slot + (stop - slot > 1 and stable_hash(salt, slot) % (stop - slot))
+            yield self._edges[moved.get(drawn, drawn)]
             moved[drawn] = moved.get(slot, slot)

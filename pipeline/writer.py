@@ -29,43 +29,48 @@ class Spooled(Struct, gc=False):
     triplets: int
 
 
-def write_task(
-    source: str, task: Task, fingerprint: str, shop: Workshop, workspace: Workspace
-) -> Receipt:
-    receipt = Receipt(source, fingerprint, shop.ledger)
-    spooled: dict[Kind, list[Spooled]] = defaultdict(list)
-    relations, by_relation, triplets = set[str](), Counter[str](), list[Triplet]()
-    # Records wait on disk for their shuffle: a CC3M tar is too large to hold.
-    with tempfile.TemporaryFile(buffering=BUFFER) as spool:
+class TaskOutput:
+    """A task's records wait on disk for their shuffle: a CC3M tar is too large to hold."""
+
+    def __init__(self, receipt: Receipt, task: Task, shop: Workshop) -> None:
+        self._receipt, self._number, self._seed = receipt, task.number, shop.settings.seed
+        self._spool = tempfile.TemporaryFile(buffering=BUFFER)  # noqa: SIM115  # commit closes it
+        self._spooled: dict[Kind, list[Spooled]] = defaultdict(list)
+        relations, by_relation, triplets = set[str](), Counter[str](), list[Triplet]()
         offset = 0
         for record in task.produce(task.work, shop):
             value, kind, count = record.value, record.kind, record.triplet_count
-            key = f"{source}-{kind}-{task.number:05d}-{len(spooled[kind]):06d}"
+            key = f"{receipt.source}-{kind}-{task.number:05d}-{len(self._spooled[kind]):06d}"
             data = encode_record(key, record)
-            spooled[kind].append(Spooled(key, offset, len(data), crc32(data), count))
-            offset += spool.write(data)
+            self._spooled[kind].append(Spooled(key, offset, len(data), crc32(data), count))
+            offset += self._spool.write(data)
             if isinstance(value, Triplet):
                 triplets.append(value)
                 by_relation[value.relation] += count
             else:
                 relations.update(value.relations)
+        self._spool.flush()
+        if "pairs" in self._spooled:  # the trainer draws their direction
+            relations.add(CAPTION_OF)
+        receipt.relations, receipt.by_relation = sorted({*relations, *by_relation}), {**by_relation}
+        _count_entities(triplets, receipt)
 
-        spool.flush()
-        for kind, records in spooled.items():
-            path = shard_path(source, kind, task.number)
-            order = permutation(len(records), shop.settings.seed, path).tolist()
-            records = [records[position] for position in order]
-            size, sha256 = _commit(spool, records, workspace.output(path))
-            count = sum(record.triplets for record in records)
-            shard = Shard(path, source, kind, len(records), count, size, sha256)
-            keys, sizes = [r.key for r in records], [r.size for r in records]
-            receipt.shards.append(WrittenShard(shard, keys, sizes, [r.crc for r in records]))
-
-    if "pairs" in spooled:  # the trainer draws their direction
-        relations.add(CAPTION_OF)
-    receipt.relations, receipt.by_relation = sorted({*relations, *by_relation}), dict(by_relation)
-    _count_entities(triplets, receipt)
-    return receipt
+    def commit(self, workspace: Workspace) -> Receipt:
+        source = self._receipt.source
+        with self._spool as spool:
+            for kind, records in self._spooled.items():
+                path = shard_path(source, kind, self._number)
+                records = [
+                    records[at] for at in permutation(len(records), self._seed, path).tolist()
+                ]
+                size, sha256 = _write_tar(spool, records, workspace.output(path))
+                count = sum(record.triplets for record in records)
+                shard = Shard(path, source, kind, len(records), count, size, sha256)
+                keys, sizes = [r.key for r in records], [r.size for r in records]
+                self._receipt.shards.append(
+                    WrittenShard(shard, keys, sizes, [r.crc for r in records])
+                )
+        return self._receipt
 
 
 def _count_entities(triplets: list[Triplet], receipt: Receipt) -> None:
@@ -77,8 +82,8 @@ def _count_entities(triplets: list[Triplet], receipt: Receipt) -> None:
     receipt.image_hashes = hash_each({end.id for end in ends if end.images}).tobytes()
 
 
-def _commit(spool: IO[bytes], records: list[Spooled], url: str) -> tuple[int, str]:
-    """Writes the tar, and returns its size and its SHA-256."""
+def _write_tar(spool: IO[bytes], records: list[Spooled], url: str) -> tuple[int, str]:
+    """Returns its size and its SHA-256."""
     pieces = (os.pread(spool.fileno(), record.size, record.offset) for record in records)
     digest = hashlib.sha256()
     with storage.committed(url, durable=False) as draft, draft.open("wb", BUFFER) as tar:

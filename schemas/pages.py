@@ -2,7 +2,7 @@
 
 import base64
 
-import simplejpeg
+from imagecodecs import jpeg8_encode
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from schemas import storage
@@ -18,4 +18,4 @@ def write_page(url: str, package: str, template: str, **content: object) -> None
 
 
 def inline_picture(pixels: Pixels) -> str:
-    return "data:image/jpeg;base64," + base64.b64encode(simplejpeg.encode_jpeg(pixels)).decode()
+    return "data:image/jpeg;base64," + base64.b64encode(jpeg8_encode(pixels, 85)).decode()

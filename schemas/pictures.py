@@ -1,12 +1,11 @@
 """From a picture file to the square that CLIP sees. Building and evaluation share this."""
 
 import io
-import tempfile
 import warnings
 
 import numpy as np
-import simplejpeg
 from cykooz_resizer import CropBox, FilterType, ResizeAlg, ResizeOptions, Resizer
+from imagecodecs import jpeg8_decode, jpeg8_encode
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
@@ -15,6 +14,7 @@ Pixels = NDArray[np.uint8]  # height, width, RGB
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF")
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".tif", ".tiff", ".bmp", ".avif", ".mpo")
 MAX_PICTURE_BYTES = 256 * 10**6
+_NUDGE = 1e-5  # of a pixel
 _BICUBIC = ResizeAlg.convolution(FilterType.catmull_rom)  # the kernel of Pillow's BICUBIC
 
 # Pillow refuses above 179 million pixels, which is our limit too; below it there is nothing to say.
@@ -56,40 +56,24 @@ def as_shown(picture: Image.Image, upright: bool = True) -> Image.Image:
 def fit_exactly(picture: Image.Image, size: int) -> Pixels:
     """CLIP's resize and centre crop, to the last bit: scores must compare with published ones."""
     (width, left), (height, top) = _resized_sides(picture, size)
-    if _is_sliver(picture):
+    if max(width, height) > 100 * size:  # a sliver, which would fill the memory when enlarged
         return fit(picture, size)
     resized = picture.resize((width, height), Image.Resampling.BICUBIC)
     return np.asarray(resized.crop((left, top, left + size, top + size)))
 
 
 def fit(picture: Image.Image, size: int) -> Pixels:
-    """The same within a grey level or two, and six times as fast."""
-    if _is_sliver(picture):
-        side = min(picture.size)
-        left, top = ((length - side) // 2 for length in picture.size)
-        picture = picture.crop((left, top, left + side, top + side))
-    (width, left), (height, top) = _resized_sides(picture, size)
-    if min(picture.size) <= size:
-        # Enlarging with a crop box, the resizer reads outside the picture when the box's first
-        # pixel falls exactly on one of the picture's, as at 117x96.
-        whole = _resized(picture, (width, height), None)
-        return np.asarray(whole.crop((left, top, left + size, top + size)))
-    across, down = picture.width / width, picture.height / height
-    box_width = min(size * across, picture.width - left * across)
-    box_height = min(size * down, picture.height - top * down)
-    box = CropBox(left * across, top * down, box_width, box_height)
-    return np.asarray(_resized(picture, (size, size), box))
-
-
-def _resized(picture: Image.Image, size: tuple[int, int], box: CropBox | None) -> Image.Image:
-    resized = Image.new("RGB", size, None)
-    Resizer().resize_pil(picture, resized, ResizeOptions(_BICUBIC, crop_box=box))
-    return resized
-
-
-def _is_sliver(picture: Image.Image) -> bool:
-    """Enlarged whole, it would fill the memory."""
-    return max(picture.size) > 100 * min(picture.size)
+    """The same within a grey level or two, in one pass over the square: eight times as fast."""
+    spans = []
+    for side, (resized, margin) in zip(picture.size, _resized_sides(picture, size), strict=True):
+        # If the square's first or last pixel falls exactly on one of the picture's, as at 117x96,
+        # the resizer reads outside the picture. The nudge rules that out and changes no value.
+        spans.append((margin * side / resized + _NUDGE, size * side / resized - 2 * _NUDGE))
+    (left, width), (top, height) = spans
+    square = Image.new("RGB", (size, size), None)
+    options = ResizeOptions(_BICUBIC, crop_box=CropBox(left, top, width, height))
+    Resizer().resize_pil(picture, square, options)
+    return np.asarray(square)
 
 
 def _resized_sides(picture: Image.Image, size: int) -> list[tuple[int, int]]:
@@ -99,17 +83,15 @@ def _resized_sides(picture: Image.Image, size: int) -> list[tuple[int, int]]:
 
 
 def encode_stored(picture: Image.Image, size: int, quality: int) -> bytes:
-    """A JPEG that CLIP cannot tell from the picture, so with no chroma subsampling or fast DCT."""
+    """A JPEG that CLIP cannot tell from the picture, so with no chroma subsampling."""
+    colours = "YCbCr"
+    if min(picture.size) < size:
+        # An enlarged picture is so smooth that CLIP notices the rounding to YCbCr, at any quality.
+        # It stays RGB, at the quality that gives about the same size.
+        colours, quality = "RGB", max(quality - 3, 1)
     pixels = fit(picture, size)
-    if min(picture.size) >= size:
-        return simplejpeg.encode_jpeg(pixels, quality, colorsubsampling="444", fastdct=False)
-    # An enlarged picture is so smooth that CLIP notices the rounding to YCbCr, at any quality.
-    # It stays RGB, at the quality that gives about the same size.
-    with tempfile.TemporaryFile() as file:  # Pillow releases the GIL only for a real file
-        Image.fromarray(pixels).save(file, "JPEG", quality=max(quality - 3, 1), keep_rgb=True)
-        file.seek(0)
-        return file.read()
+    return bytes(jpeg8_encode(pixels, quality, outcolorspace=colours, subsampling="444"))
 
 
 def decode_stored(jpeg: bytes) -> Pixels:
-    return simplejpeg.decode_jpeg(jpeg)
+    return jpeg8_decode(jpeg)

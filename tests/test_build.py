@@ -220,8 +220,9 @@ def test_a_task_run_twice_at_once_leaves_one_shard(world, shards, tmp_path):
     settings = Settings(held_out=0.2, images_per_shard=100)
     job = Job(str(world), Workspace(str(tmp_path)), ("coco",), settings, frozenset(), 0.1, None)
     (task,) = job.begin(0, job.plan("coco"))
+    outputs = [job.produce(task) for _ in range(2)]
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(job.write, [task, task]))
+        list(pool.map(lambda output: job.commit(task.name, output), outputs))
     assert contents(tmp_path / "coco") == contents(shards / "coco")
 
 

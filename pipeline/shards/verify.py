@@ -101,7 +101,7 @@ def _record_fault(record: Record, shard: Shard, manifest: Manifest) -> str | Non
         for name in entity.images:
             try:
                 shape = decode_stored(record.members[name]).shape
-            except (KeyError, ValueError):
+            except (KeyError, RuntimeError, ValueError):
                 return f"has no readable {name}"
             if shape != (manifest.image_size, manifest.image_size, 3):
                 return f"has a {name} of the wrong size"

@@ -27,9 +27,9 @@ def plan(planning: Planning) -> Iterator[Task]:
         if (limit := planning.settings.limit) and sum(map(len, parts)) >= limit:
             break
     edges = clean_edges(pl.concat(parts), planning)
-    ranked = edges.sort("weight", "draw", descending=[True, False])
-    rank = pl.int_range(pl.len()).over("relation")
-    chosen = ranked.filter(rank < planning.settings.max_per_relation)
+    # Stable, and the edges come in the order of their seeded draws, which breaks ties.
+    rank = pl.col("weight").rank("ordinal", descending=True).over("relation")
+    chosen = edges.filter(rank <= planning.settings.max_per_relation)
     ledger.leave_out("over_relation_cap", len(edges) - len(chosen))
     return plan_graph("conceptnet", edges, chosen, text_entity, {}, planning)
 
