@@ -2,7 +2,7 @@
 
 open_clip's needs an older webdataset, in a folder of its own. Example:
 
-    pip install --no-deps --target out/webdataset webdataset==0.2.86 && pip install pandas
+    pip install --no-deps --target out/webdataset webdataset==0.2.86 pandas
     KCLIP_REAL_DATA=samples python benchmarks/loading.py --old-webdataset out/webdataset
 """
 

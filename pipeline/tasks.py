@@ -20,7 +20,7 @@ U = TypeVar("U")
 
 
 # For the size estimate: means on the real samples, with tar headers.
-PICTURE_BYTES, RECORD_BYTES = 50_000, 1_100
+PICTURE_BYTES, RECORD_BYTES = 60_000, 1_100
 
 
 @dataclass

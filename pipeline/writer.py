@@ -18,32 +18,34 @@ from schemas.manifest import Shard
 from schemas.records import TAR_BLOCK, Kind, Triplet, encode_record
 from schemas.relations import CAPTION_OF, IMAGE_OF
 
-BUFFER = 1 << 20
+BUFFER, IN_MEMORY = 1 << 20, 160 << 20
 
 
 class Spooled(Struct, gc=False):
     key: str
-    offset: int
+    place: bytes | int  # its bytes, or where they are in the spool
     size: int
     crc: int
     triplets: int
 
 
 class TaskOutput:
-    """A task's records wait on disk for their shuffle: a CC3M tar is too large to hold."""
+    """A task's records, waiting for their shuffle. Those of a large CC3M tar overflow to disk."""
 
     def __init__(self, receipt: Receipt, task: Task, shop: Workshop) -> None:
         self._receipt, self._number, self._seed = receipt, task.number, shop.settings.seed
         self._spool = tempfile.TemporaryFile(buffering=BUFFER)  # noqa: SIM115  # commit closes it
         self._spooled: dict[Kind, list[Spooled]] = defaultdict(list)
         relations, by_relation, triplets = set[str](), Counter[str](), list[Triplet]()
-        offset = 0
+        held = offset = 0
         for record in task.produce(task.work, shop):
             value, kind, count = record.value, record.kind, record.triplet_count
             key = f"{receipt.source}-{kind}-{task.number:05d}-{len(self._spooled[kind]):06d}"
             data = encode_record(key, record)
-            self._spooled[kind].append(Spooled(key, offset, len(data), crc32(data), count))
-            offset += self._spool.write(data)
+            held += len(data)
+            place = data if held <= IN_MEMORY else offset
+            offset += 0 if held <= IN_MEMORY else self._spool.write(data)
+            self._spooled[kind].append(Spooled(key, place, len(data), crc32(data), count))
             if isinstance(value, Triplet):
                 triplets.append(value)
                 by_relation[value.relation] += count
@@ -84,7 +86,10 @@ def _count_entities(triplets: list[Triplet], receipt: Receipt) -> None:
 
 def _write_tar(spool: IO[bytes], records: list[Spooled], url: str) -> tuple[int, str]:
     """Returns its size and its SHA-256."""
-    pieces = (os.pread(spool.fileno(), record.size, record.offset) for record in records)
+    pieces = (
+        r.place if isinstance(r.place, bytes) else os.pread(spool.fileno(), r.size, r.place)
+        for r in records
+    )
     digest = hashlib.sha256()
     with storage.committed(url, durable=False) as draft, draft.open("wb", BUFFER) as tar:
         for data in chain(pieces, [bytes(2 * TAR_BLOCK)]):

@@ -1,6 +1,7 @@
 """From a picture file to the square that CLIP sees. Building and evaluation share this."""
 
 import io
+import threading
 import warnings
 
 import numpy as np
@@ -19,6 +20,14 @@ _BICUBIC = ResizeAlg.convolution(FilterType.catmull_rom)  # the kernel of Pillow
 
 # Pillow refuses above 179 million pixels, which is our limit too; below it there is nothing to say.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.resizer = Resizer()  # it keeps its buffers between pictures
+
+
+_this_thread = _PerThread()
 
 
 class BadPicture(Exception):
@@ -72,7 +81,7 @@ def fit(picture: Image.Image, size: int) -> Pixels:
     (left, width), (top, height) = spans
     square = Image.new("RGB", (size, size), None)
     options = ResizeOptions(_BICUBIC, crop_box=CropBox(left, top, width, height))
-    Resizer().resize_pil(picture, square, options)
+    _this_thread.resizer.resize_pil(picture, square, options)
     return np.asarray(square)
 
 

@@ -51,8 +51,17 @@ def remove(url: str) -> None:
 
 
 def read_bytes(url: str, start: int | None = None, end: int | None = None) -> bytes:
+    """The whole file, or a range of under 2 GB."""
     fs, path = url_to_fs(url)
-    return fs.cat_file(path, start=start, end=end)
+    if not isinstance(fs, LocalFileSystem):
+        return fs.cat_file(path, start=start, end=end)
+    # fsspec makes twice the system calls here, and after each a thread must win back the GIL.
+    with open(path, "rb", buffering=0) as file:
+        return (
+            file.readall()
+            if end is None
+            else os.pread(file.fileno(), end - (start or 0), start or 0)
+        )
 
 
 @contextmanager

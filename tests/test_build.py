@@ -36,6 +36,11 @@ def test_packed_or_not_on_any_threads_in_any_process_gives_the_same_bytes(shards
     assert "tasks written" in result.stderr and "WARNING" not in result.stderr
 
 
+def test_records_that_overflow_to_disk_give_the_same_bytes(world, shards, tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "IN_MEMORY", 50_000)
+    assert contents(build(world, tmp_path, *FLAGS)) == contents(shards)
+
+
 def test_another_seed_gives_other_shards(world, shards, tmp_path):
     other = contents(build(world, tmp_path / "shards", *FLAGS, "--seed=1"), "**/*.tar")
     assert not set(other.values()) & set(contents(shards, "**/*.tar").values())

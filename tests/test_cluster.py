@@ -117,7 +117,7 @@ def test_init_starts_on_other_shards_and_matches_relations_by_phrase(world, tmp_
     sys.platform != "linux" or torch.cuda.is_available(), reason="a CPU under Linux"
 )
 def test_running_out_of_memory_names_the_flag(shards, tmp_path, monkeypatch):
-    monkeypatch.setattr(memory, "capacity", lambda _: psutil.Process().memory_info().data + 2**29)
+    monkeypatch.setattr(memory, "capacity", lambda _: psutil.Process().memory_info().rss + 2**29)
     message = refusal(train.main, [*flags(shards, tmp_path, steps=1), "--batch-size=12000"])
     assert "--micro-batch-size" in message
 

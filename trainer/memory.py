@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -59,7 +60,9 @@ def _refusing_beyond(limit: int | None) -> Iterator[None]:
         return
     earlier = resource.getrlimit(resource.RLIMIT_DATA)
     if earlier[0] == resource.RLIM_INFINITY:
-        resource.setrlimit(resource.RLIMIT_DATA, (limit, earlier[1]))
+        _, resident, _, _, _, granted, _ = map(int, Path("/proc/self/statm").read_text().split())
+        untouched = max(granted - resident, 0) * os.sysconf("SC_PAGE_SIZE")
+        resource.setrlimit(resource.RLIMIT_DATA, (limit + untouched, earlier[1]))
     try:
         yield
     finally:

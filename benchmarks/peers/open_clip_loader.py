@@ -15,9 +15,13 @@ def main(shards: Path, batch_size: int, batches: int, warm_up: int, workers: int
     options = parse_args([*flags, f"--train-num-samples={(warm_up + batches) * batch_size}"])
     options.world_size, options.rank = 1, 0
     transform, tokenizer = open_clip.image_transform(224, True), open_clip.get_tokenizer("ViT-B-32")
+    traits = open_clip.get_model_traits(open_clip.create_model("ViT-B-32"))
     start = 0.0
     for step, _ in enumerate(
-        get_wds_dataset(options, transform, True, tokenizer=tokenizer).dataloader, 1
+        get_wds_dataset(
+            options, transform, True, tokenizer=tokenizer, model_traits=traits
+        ).dataloader,
+        1,
     ):
         if step == warm_up:
             start = time.perf_counter()

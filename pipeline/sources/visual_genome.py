@@ -101,7 +101,8 @@ def plan(planning: Planning) -> Iterator[Task]:
     ledger.notes += reserved.overlaps({scene.coco_id for scene in scenes if scene.coco_id})
     ledger.notes.append("Touches benchmarks made from Visual Genome, such as ARO and GQA.")
     drawn = sum(min(len(scene.facts), settings.triplets_per_image) for scene in scenes)
-    planning.expect(drawn + len(scenes), CROPS_A_TRIPLET * drawn + CROPS_A_SUBGRAPH * len(scenes))
+    crops = CROPS_A_TRIPLET * drawn + CROPS_A_SUBGRAPH * len(scenes)
+    planning.expect(drawn + len(scenes), 0.75 * crops)  # a crop has less detail than a photo
     per_task = settings.images_per_shard // (CROPS_A_TRIPLET * settings.triplets_per_image)
     for group, training in (("triplets", True), ("held_out", False)):
         members = [scene for scene in scenes if (scene.split == "train") == training]
