@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import time
+from importlib.metadata import packages_distributions
 
 import pytest
 import torch
@@ -143,6 +144,11 @@ def test_a_damaged_or_newer_checkpoint_is_named(run, tmp_path):
     edit_json(folder / "checkpoint.json", lambda about: about.update(format_version=99))
     with pytest.raises(UserError, match="Upgrade"):
         checkpoints.load_model(str(folder))
+
+
+def test_no_module_hides_another_when_torchrun_puts_the_folder_first():
+    ours = {path.stem for path in (ROOT / "trainer").iterdir()} - {"__init__", "__pycache__"}
+    assert not ours & {*sys.stdlib_module_names, *packages_distributions()}
 
 
 def test_ties_take_the_middle_rank():

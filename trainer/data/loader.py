@@ -29,8 +29,9 @@ def _unchanged(batch: Any) -> Any:
 
 
 def _ignore_signals(_: int) -> None:
-    """A pre-empted job signals every process, and the trainer needs to live until it has saved."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    """Pre-emption and Ctrl-C signal every process, and the trainer must live until it has saved."""
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, signal.SIG_IGN)
 
 
 def to_device(batch: Any, device: torch.device) -> Any:
