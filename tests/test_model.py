@@ -9,6 +9,7 @@ from torch._subclasses import FakeTensorMode
 from schemas.errors import UserError
 from trainer import embedding
 from trainer.data.loader import to_device
+from trainer.model import packed
 from trainer.model.backbones import start_model
 from trainer.model.packed import Packing, attend, attend_fused, run_blocks
 from trainer.model.queries import Query
@@ -87,6 +88,14 @@ def test_tokens_are_open_clips():
     for text in [*TEXTS, "", "it 's <b>&amp;"]:
         expected = open_clip.tokenize([text])[0]
         assert MODEL.packer.tokens(text) == tuple(expected[: expected.argmax() + 1].tolist())
+
+
+def test_the_read_tokens_attend_alike_in_the_way_that_cuda_takes():
+    block, packing = stirred_model().fusion.blocks[0], Packing.of([2, 2, 5])
+    torch.nn.init.normal_(block.attn.in_proj_bias)
+    x, read = torch.randn(9, 64), torch.tensor([0, 3, 6])
+    projected = attend(*packed._project(block, x, read), packing, causal=False)
+    torch.testing.assert_close(packed._attend_unprojected(block, x, packing, read), projected)
 
 
 def test_drop_path_drops_whole_sequences_and_rescales_the_rest():

@@ -158,4 +158,4 @@ def test_compiled_blocks_give_the_same_gradients_with_no_graph_for_each_size(sha
         for side in (stepper, other):
             side.backward(step, [batches(step, 0, 1)])
         assert_same_gradients(gradients(model), gradients(plain))
-    assert 3 <= len(graphs) <= 5
+    assert 2 <= len(graphs) <= 5

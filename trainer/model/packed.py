@@ -65,8 +65,11 @@ def _run_block(
     block: Any, x: Tensor, packing: Packing, causal: bool, read: Tensor | None, drop_path: float
 ) -> Tensor:
     project, finish = getattr(block, "compiled_halves", (_project, _finish))
-    q, k, v = project(block, x, read)
-    attended = attend(q, k, v, packing, causal and read is None).flatten(1)
+    if read is not None and not x.is_cuda:
+        attended = _attend_unprojected(block, x, packing, read).flatten(1)
+    else:
+        q, k, v = project(block, x, read)
+        attended = attend(q, k, v, packing, causal and read is None).flatten(1)
     kept = None
     if drop_path:
         kept = F.dropout(x.new_ones(len(packing.starts) - 1, 2), drop_path)
@@ -82,6 +85,26 @@ def _project(block: Any, x: Tensor, read: Tensor | None) -> tuple[Tensor, ...]:
         return F.linear(normed, weight, bias).unflatten(1, (3, heads, -1)).unbind(1)
     q = F.linear(normed[read], weight[:width], bias[:width]).unflatten(1, (heads, -1))
     return q, *F.linear(normed, weight[width:], bias[width:]).unflatten(1, (2, heads, -1)).unbind(1)
+
+
+def _attend_unprojected(block: Any, x: Tensor, packing: Packing, read: Tensor) -> Tensor:
+    """The read tokens' attention, with no key or value computed for any token.
+
+    The key's matrix moves onto each head's one query, and the value's onto its weighted mean. The
+    key's bias cancels in the softmax. FlashAttention takes no heads this wide, so CUDA does not.
+    """
+    attention, normed = block.attn, block.ln_1(x)
+    heads, width = attention.num_heads, x.shape[1]
+    to_query, to_key, to_value = attention.in_proj_weight.view(3, heads, -1, width)
+    query_bias, _, value_bias = attention.in_proj_bias.view(3, heads, -1)
+    q_NHD = torch.einsum("nw,hdw->nhd", normed[read], to_query) + query_bias
+    probes_NHW = torch.einsum("nhd,hdw->nhw", q_NHD * q_NHD.shape[2] ** -0.5, to_key)
+    counts, sizes = zip(*((n, n * length) for n, length in packing.groups), strict=True)
+    means = []
+    for probes, rows in zip(probes_NHW.split(counts), normed.split(sizes), strict=True):
+        tokens = rows.view(len(probes), -1, width)
+        means.append((probes @ tokens.mT).softmax(2) @ tokens)
+    return torch.einsum("nhw,hdw->nhd", torch.cat(means), to_value) + value_bias
 
 
 def _finish(block: Any, x: Tensor, attended: Tensor, kept: Tensor | None) -> Tensor:
