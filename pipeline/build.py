@@ -1,19 +1,20 @@
-"""Build shards of triplets and subgraphs from the data sets in a folder.
+"""Build shards of triplets and subgraphs from the data sets in a folder, or from your own graph.
 
-Flags that are not listed here go to Beam. Example:
+Flags that are not listed here go to Beam. Examples:
 
     python -m pipeline.build --input data --output out/shards
+    python -m pipeline.build --graph facts.csv --entities products.csv --output out/shards
 """
 
 import gc
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import tyro
 from fsspec import url_to_fs
 
-from pipeline.settings import Settings
-from pipeline.sources import SOURCES, Source
+from pipeline.settings import OwnGraph, Settings
+from pipeline.sources import GRAPH, SOURCES, Source
 from schemas import storage
 from schemas.cli import FLAT
 from schemas.console import say
@@ -22,10 +23,10 @@ from schemas.errors import reported, require
 
 @dataclass(frozen=True)
 class Command:
-    input: str
-    """Holds any of visualsem/, visual_genome/, conceptnet/, cc3m/ and coco/, as downloaded."""
     output: str
     """Where the shards go. An unfinished build there is continued."""
+    input: str | None = None
+    """Holds any of visualsem/, visual_genome/, conceptnet/, cc3m/ and coco/, as downloaded."""
     sources: tuple[Source, ...] = ()
     """The sources to build. By default, all that --input holds."""
     exclude: str | None = None
@@ -37,9 +38,12 @@ class Command:
     """Fail if more than this share of a source's selected rows is rejected as faulty."""
     threads: int | None = None
     """Threads that work on one shard's pictures. By default enough to keep all cores busy."""
+    own: OwnGraph = field(default_factory=OwnGraph)
     settings: Settings = field(default_factory=Settings)
 
     def __post_init__(self) -> None:
+        require(self.input or self.own.graph, "give --input, --graph or both.")
+        require(self.input or not self.sources, "--sources needs --input.")
         require(0 <= self.max_rejected <= 1, "--max-rejected is a share, between 0 and 1.")
         require(self.threads is None or self.threads > 0, "--threads must be at least 1.")
 
@@ -70,14 +74,21 @@ def build(command: Command, beam_flags: list[str]) -> None:
     gc.set_threshold(200_000, 50, 100)
     Image.core.set_blocks_max(16)  # reuses pictures' memory instead of faulting it in anew
     options = beam_options(beam_flags)
-    input_url, output_url = _absolute(command.input), _absolute(command.output)
+    paths = {"input": command.input, **vars(command.own)}
+    given = {name: path for name, path in paths.items() if isinstance(path, str)}
+    urls = {name: _absolute(path) for name, path in given.items()}
+    output_url = _absolute(command.output)
+    taken = [f"{urls['input']}/{name}/" for name in SOURCES if command.input]
     require(
-        output_url != input_url
-        and not any(f"{output_url}/".startswith(f"{input_url}/{name}/") for name in SOURCES),
+        output_url not in urls.values() and not f"{output_url}/".startswith(tuple(taken)),
         f"--output {command.output} is among the input. Choose a folder of its own.",
     )
-    refuse_unreachable(options, input=input_url, output=output_url)
-    sources = _find_sources(command)
+    refuse_unreachable(options, **urls, output=output_url)
+    for name, path in given.items():
+        require(storage.exists(path), f"--{name} {path} does not exist.")
+    input_url = urls.pop("input", None)
+    sources = _find_sources(command.input, command.sources) if command.input else ()
+    sources += (GRAPH,) if command.own.graph else ()
     require(
         command.overwrite or not storage.exists(storage.join(output_url, MANIFEST)),
         f"{command.output} holds a finished build. Pass --overwrite to replace it, "
@@ -94,6 +105,7 @@ def build(command: Command, beam_flags: list[str]) -> None:
         excluded,
         command.max_rejected,
         command.threads,
+        replace(command.own, **urls),  # type: ignore[arg-type]
     )
     if launch(job, options):
         print_accounts(read_manifest(output_url))
@@ -104,18 +116,17 @@ def _absolute(url: str) -> str:
     return fs.unstrip_protocol(path).removeprefix("file://").rstrip("/")
 
 
-def _find_sources(command: Command) -> tuple[str, ...]:
-    require(storage.exists(command.input), f"--input {command.input} does not exist.")
-    present = storage.list_names(command.input)
-    wanted = [name for name in SOURCES if name in (command.sources or SOURCES)]
+def _find_sources(folder: str, asked: tuple[Source, ...]) -> tuple[str, ...]:
+    present = storage.list_names(folder)
+    wanted = [name for name in SOURCES if name in (asked or SOURCES)]
     absent = ", ".join(f"{name}/" for name in wanted if name not in present)
     found = tuple(name for name in wanted if name in present)
     require(
-        found and not (command.sources and absent),
-        f"--input {command.input} holds no {absent}. Each data set goes in a folder of that name.",
+        found and not (asked and absent),
+        f"--input {folder} holds no {absent}. Each data set goes in a folder of that name.",
     )
     if absent:
-        say(f"Not found in {command.input}: {absent}")
+        say(f"Not found in {folder}: {absent}")
     return found
 
 

@@ -23,13 +23,16 @@ def clean_edges(edges: pl.DataFrame, planning: Planning) -> pl.DataFrame:
     """Drops loops and repeats from (head, relation, tail, weight), and numbers what is left.
 
     Adds `head_number` and `tail_number`, `split`, and `draw`, a hash of the seed and the edge.
-    Nothing in the result depends on the order of the input.
+    Nothing in the result depends on the order of the input. Edges that bring their own `split`
+    are all kept, since published scores count their rows.
     """
     settings, ledger = planning.settings, planning.ledger
-    proper = edges.filter(pl.col("head") != pl.col("tail"))
-    distinct = proper.group_by("head", "relation", "tail").agg(pl.col("weight").max())
-    ledger.leave_out("self_relation", len(edges) - len(proper))
-    ledger.leave_out("repeated", len(proper) - len(distinct))
+    distinct = edges
+    if "split" not in edges.columns:
+        proper = edges.filter(pl.col("head") != pl.col("tail"))
+        distinct = proper.group_by("head", "relation", "tail").agg(pl.col("weight").max())
+        ledger.leave_out("self_relation", len(edges) - len(proper))
+        ledger.leave_out("repeated", len(proper) - len(distinct))
 
     ends = pl.concat([distinct["head"], distinct["tail"]]).to_frame("name")
     named = ends.unique().sort("name").with_row_index("number")
@@ -39,12 +42,13 @@ def clean_edges(edges: pl.DataFrame, planning: Planning) -> pl.DataFrame:
     head_hashes, tail_hashes = hashes[heads.to_numpy()], hashes[tails.to_numpy()]
     phrases = {phrase: stable_hash(phrase) for phrase in distinct["relation"].unique()}
     relations = distinct["relation"].replace_strict(phrases, return_dtype=pl.UInt64).to_numpy()
+    drawn_splits = assign_splits(pair_hashes(head_hashes, tail_hashes), settings.held_out)
     numbered = distinct.with_columns(
         head_number=heads,
         tail_number=tails,
-        split=assign_splits(pair_hashes(head_hashes, tail_hashes), settings.held_out),
+        split=edges.get_column("split", default=drawn_splits),
         draw=mix(mix(head_hashes, relations), tail_hashes),
-    ).sort("draw")
+    ).sort("draw", "split")
     kept = numbered[: settings.limit]
     ledger.leave_out("over_limit", len(numbered) - len(kept))
     return kept
@@ -60,7 +64,7 @@ def plan_graph(
 ) -> Iterator[Task]:
     """Stores the `chosen` edges as triplets, and grows subgraphs over all training `edges`."""
     settings, entity = planning.settings, cache(entity)
-    rows = chosen.sort("draw").select("head", "relation", "tail", "split").iter_rows()
+    rows = chosen.sort("draw", "split").select("head", "relation", "tail", "split").iter_rows()
     triplets = [Triplet(source, entity(h), r, entity(t), SPLITS[split]) for h, r, t, split in rows]
     training = [triplet for triplet in triplets if triplet.split == "train"]
     held_out = [triplet for triplet in triplets if triplet.split != "train"]
@@ -103,12 +107,9 @@ def _subgraphs(
 def _produce(work: tuple[str, bytes, dict[str, File]], shop: Workshop) -> Iterator[Record]:
     group, packed, files = work
     values = msgpack.decode(packed, type=list[Subgraph] if group == "subgraphs" else list[Triplet])
-    jpegs, faults = {}, {}
-    for id, stored in shop.parallel(lambda id: shop.store_file(files[id]), files):
-        if isinstance(stored, BadPicture):
-            faults[id] = str(stored)
-        else:
-            jpegs[id] = stored
+    stored = shop.store_files(files, trained_on=group != "held_out")
+    jpegs = {id: jpeg for id, jpeg in stored.items() if isinstance(jpeg, bytes)}
+    faults = {id: str(fault) for id, fault in stored.items() if isinstance(fault, BadPicture)}
     for value in values:
         if not files:
             yield Record(value, {})

@@ -5,10 +5,10 @@ One chain with no side outputs, and counts that travel as data, so that every ru
 
 import os
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from threading import get_ident
 from typing import NamedTuple
@@ -18,13 +18,14 @@ import apache_beam as beam
 from pipeline import summary
 from pipeline.inputs import Inputs
 from pipeline.ledger import Ledger
-from pipeline.settings import Settings
+from pipeline.settings import OwnGraph, Settings
 from pipeline.sources import reader
 from pipeline.tasks import Planning, Workshop
 from pipeline.workspace import Receipt, Workspace
 from pipeline.writer import TaskOutput
 from schemas import storage
 from schemas.errors import UserError
+from schemas.files import File
 from schemas.hashing import stable_hash
 from schemas.picture_ids import PictureId
 from schemas.versioned import write_json
@@ -49,13 +50,14 @@ class Planned(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
-    input: str
+    input: str | None
     workspace: Workspace
     sources: tuple[str, ...]
     settings: Settings
     excluded: frozenset[PictureId]
     max_rejected: float
     threads: int | None
+    graph: OwnGraph = field(default_factory=OwnGraph)
 
     def add_to(self, pipeline: beam.Pipeline, lanes: int = 1) -> None:
         """`lanes` is for Dask, which keeps as many partitions as the first step has elements."""
@@ -75,18 +77,19 @@ class Job:
     def check_inputs(self) -> None:
         """What can be known without planning, for before a job goes to a cluster."""
         for source in self.sources:
-            self._locate(source, Inputs(self.input, self.excluded))
+            self._locate(source, Inputs(self.input, self.graph, self.excluded))
 
-    def _locate(self, source: str, inputs: Inputs) -> None:
-        for file in reader(source).locate(inputs[source]):
+    def _locate(self, source: str, inputs: Inputs) -> Sequence[File | None]:
+        located = reader(source).locate(inputs)
+        for file in filter(None, located):
             file.check_start()
+        return located
 
     def plan(self, source: str) -> list[Planned]:
-        inputs, ledger = Inputs(self.input, self.excluded), Ledger()
+        inputs, ledger = Inputs(self.input, self.graph, self.excluded), Ledger()
         planning = Planning(inputs, self.settings, ledger, self.workspace.scratch(source))
         with self.reporting():
-            self._locate(source, inputs)
-            tasks = list(reader(source).plan(planning))
+            tasks = list(reader(source).plan(planning, self._locate(source, inputs)))
             ledger.check_rejects(source, self.max_rejected)
             if not tasks:
                 raise summary.nothing_kept(source, ledger)
@@ -117,7 +120,10 @@ class Job:
                 return None
             shop = Workshop(self.settings, Ledger(), self.threads or self._default_threads())
             receipt = Receipt(planned.source, planned.fingerprint, shop.ledger)
-            return TaskOutput(receipt, pickle.loads(planned.task), shop)
+            task = pickle.loads(planned.task)
+            output = TaskOutput(receipt, task.number, self.settings.seed)
+            output.take(task.produce(task.work, shop))
+            return output
 
     def commit(self, name: str, output: TaskOutput) -> None:
         with self.reporting():
@@ -130,7 +136,8 @@ class Job:
 
     def _default_threads(self) -> int:
         """One more than the cores fills their waits. On a bucket, a thread mostly waits."""
-        return _cores() + 1 if storage.is_local(self.input) else 8 * _cores()
+        urls = filter(None, (self.input, self.graph.graph, self.graph.images))
+        return _cores() + 1 if all(map(storage.is_local, urls)) else 8 * _cores()
 
     @contextmanager
     def reporting(self) -> Iterator[None]:

@@ -25,6 +25,7 @@ class Ledger(Struct):
     rejects: list[Reject] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     trained_pictures: list[PictureId] = field(default_factory=list)
+    supplied_split: bool = False
 
     def leave_out(self, reason: str, rows: int = 1) -> None:
         """Sound rows that the selection does not take."""
@@ -54,6 +55,7 @@ class Ledger(Struct):
             self.leave_out(reason, rows)
         self.rejects += other.rejects
         self.notes += other.notes
+        self.supplied_split |= other.supplied_split
         self.trained_pictures += other.trained_pictures
 
     def rejected(self) -> Counter[str]:

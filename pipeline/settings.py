@@ -1,8 +1,35 @@
-"""The settings that decide a build's bytes. The manifest records them."""
+"""The flags that decide a build's bytes. The manifest records the `Settings`."""
 
 from dataclasses import dataclass
 
 from schemas.errors import require
+
+
+@dataclass(frozen=True)
+class OwnGraph:
+    """A graph of your own, as tables in CSV, TSV or Parquet."""
+
+    graph: str | None = None
+    """A table of head, relation and tail. Or a folder of tables called train, dev, test, entities
+    and relations, of which only the first is needed."""
+    columns: tuple[str, ...] = ()
+    """The order of the columns, if that table has no header: relation head tail. Any other word
+    stands for a column to pass over."""
+    entities: str | None = None
+    """A table that gives each id a text, an image or both. Without it, names are their texts."""
+    relations: str | None = None
+    """A table that gives each relation a phrase. Without it, UsedFor becomes "used for"."""
+    images: str | None = None
+    """The folder of the graph's pictures, if they are not beside the table that names them."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            require(self.graph or not value, f"--{name} needs --graph.")
+        require(
+            not self.columns
+            or all(self.columns.count(c) == 1 for c in ("head", "relation", "tail")),
+            "--columns must name head, relation and tail, once each and with spaces between.",
+        )
 
 
 @dataclass(frozen=True)
@@ -24,7 +51,7 @@ class Settings:
     triplets_per_node: int = 1
     """VisualSem: how many of its edges each node draws."""
     triplets_per_subgraph: int = 8
-    """ConceptNet and VisualSem: grow one subgraph for this many training triplets."""
+    """ConceptNet, VisualSem and --graph: grow one subgraph for this many training triplets."""
     image_size: int = 224
     """The side of stored pictures, in pixels."""
     jpeg_quality: int = 99

@@ -68,6 +68,7 @@ class SourceTotals:
                 sorted(self._by_relation.items(), key=lambda item: (-item[1], item[0]))
             ),
             by_degree=dict(sorted(Counter(degrees.tolist()).items())),
+            supplied_split=ledger.supplied_split,
         )
 
 

@@ -1,7 +1,7 @@
 """What a source is given, and what its plan returns: tasks that each become a shard."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -12,6 +12,7 @@ from pipeline.inputs import Inputs
 from pipeline.ledger import Ledger
 from pipeline.settings import Settings
 from schemas.files import File
+from schemas.picture_ids import PictureId, content_id
 from schemas.pictures import BadPicture, encode_stored, open_picture
 from schemas.records import Record
 
@@ -66,6 +67,25 @@ class Workshop:
             return self.store(open_picture(file.read_picture() if isinstance(file, File) else file))
         except BadPicture as fault:
             return BadPicture(str(fault))  # without the frames, which hold the picture
+
+    def store_files(
+        self, files: Mapping[str, File], trained_on: bool
+    ) -> dict[str, bytes | BadPicture]:
+        """For pictures with no public id: evaluation will know those `trained_on` by their bytes."""
+
+        def store(file: File) -> tuple[bytes | BadPicture, PictureId | None]:
+            try:
+                data = file.read_picture()
+            except BadPicture as fault:
+                return BadPicture(str(fault)), None
+            return self.store_file(data), content_id(data)
+
+        stored = {}
+        for key, (jpeg, id) in self.parallel(lambda key: store(files[key]), files):
+            stored[key] = jpeg
+            if trained_on and id:
+                self.ledger.trained_pictures.append(id)
+        return stored
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,13 @@ A task's receipt is written after its shards, so a rerun keeps the shards that h
 
 import re
 from dataclasses import dataclass
+from typing import get_args
 
 import msgspec
 from msgspec import Struct
 
 from pipeline.ledger import Ledger
-from pipeline.sources import SOURCES
+from pipeline.sources import GRAPH, SOURCES
 from schemas import storage
 from schemas.manifest import INDEX, MANIFEST, REJECTS, TRAINED_PICTURES, Shard
 from schemas.records import Kind
@@ -40,7 +41,9 @@ class Receipt(Struct):
 
 def shard_path(source: str, kind: Kind, number: int) -> str:
     folder = f"held_out/{source}" if kind == "held_out" else source
-    return f"{folder}/{'subgraphs' if kind == 'subgraphs' else 'triplets'}-{number:05d}.tar"
+    # Pairs are triplets too, and need a name of their own only in a source that has both.
+    is_triplets = kind == "held_out" or (kind == "pairs" and source != GRAPH)
+    return f"{folder}/{'triplets' if is_triplets else kind}-{number:05d}.tar"
 
 
 @dataclass(frozen=True)
@@ -86,8 +89,11 @@ class Workspace:
 
     def remove_strays(self, shards: set[str]) -> None:
         """Shards and drafts of earlier builds. Files that we did not name are left alone."""
-        ours = re.compile(rf"(triplets|subgraphs)-\d{{5,}}\.tar|{re.escape(storage.PARTIAL)}.*")
-        for folder in ("", *(f"{top}{source}/" for top in ("", "held_out/") for source in SOURCES)):
+        ours = re.compile(
+            rf"({'|'.join(get_args(Kind))})-\d{{5,}}\.tar|{re.escape(storage.PARTIAL)}.*"
+        )
+        folders = (f"{top}{name}/" for top in ("", "held_out/") for name in (*SOURCES, GRAPH))
+        for folder in ("", *folders):
             for name in storage.list_names(self.output(folder)):
                 if ours.fullmatch(name) and folder + name not in shards:
                     storage.remove(self.output(folder + name))

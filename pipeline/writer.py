@@ -1,21 +1,21 @@
-"""Runs one task and commits its shards. Running it again, or twice at once, does no harm."""
+"""Commits one task's shards. Doing so again, or twice at once, does no harm."""
 
 import hashlib
 import os
 import tempfile
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from itertools import chain
 from typing import IO
 
 from isal.isal_zlib import crc32
 from msgspec import Struct
 
-from pipeline.tasks import Task, Workshop
 from pipeline.workspace import Receipt, Workspace, WrittenShard, shard_path
 from schemas import storage
 from schemas.hashing import hash_each, permutation
 from schemas.manifest import Shard
-from schemas.records import TAR_BLOCK, Kind, Triplet, encode_record
+from schemas.records import TAR_BLOCK, Kind, Record, Triplet, encode_record
 from schemas.relations import CAPTION_OF, IMAGE_OF
 
 BUFFER, IN_MEMORY = 1 << 20, 160 << 20
@@ -32,19 +32,24 @@ class Spooled(Struct, gc=False):
 class TaskOutput:
     """A task's records, waiting for their shuffle. Those of a large CC3M tar overflow to disk."""
 
-    def __init__(self, receipt: Receipt, task: Task, shop: Workshop) -> None:
-        self._receipt, self._number, self._seed = receipt, task.number, shop.settings.seed
+    def __init__(self, receipt: Receipt, number: int, seed: int) -> None:
+        self._receipt, self._number, self._seed = receipt, number, seed
         self._spool = tempfile.TemporaryFile(buffering=BUFFER)  # noqa: SIM115  # commit closes it
         self._spooled: dict[Kind, list[Spooled]] = defaultdict(list)
+
+    def take(self, records: Iterable[Record]) -> None:
+        """Encodes all of the task's records, and counts them into the receipt."""
+        receipt, held = self._receipt, 0
         relations, by_relation, triplets = set[str](), Counter[str](), list[Triplet]()
-        held = offset = 0
-        for record in task.produce(task.work, shop):
+        for record in records:
             value, kind, count = record.value, record.kind, record.triplet_count
-            key = f"{receipt.source}-{kind}-{task.number:05d}-{len(self._spooled[kind]):06d}"
+            key = f"{receipt.source}-{kind}-{self._number:05d}-{len(self._spooled[kind]):06d}"
             data = encode_record(key, record)
             held += len(data)
-            place = data if held <= IN_MEMORY else offset
-            offset += 0 if held <= IN_MEMORY else self._spool.write(data)
+            place: bytes | int = data
+            if held > IN_MEMORY:
+                place = self._spool.tell()
+                self._spool.write(data)
             self._spooled[kind].append(Spooled(key, place, len(data), crc32(data), count))
             if isinstance(value, Triplet):
                 triplets.append(value)

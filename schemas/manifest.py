@@ -10,7 +10,7 @@ from schemas.errors import require
 from schemas.records import Kind
 from schemas.versioned import read_versioned
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # adds to 1, which therefore reads as it is
 
 MANIFEST = "manifest.json"
 INDEX = "index.parquet"
@@ -71,6 +71,7 @@ class SourceReport(Struct):
     notes: list[str]
     by_relation: dict[str, int]  # triplets
     by_degree: dict[int, int]  # entities that are in so many graph triplets
+    supplied_split: bool = False  # by the user, so one pair of entities may be on both sides
 
 
 class Manifest(Struct):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from hashlib import sha256
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,6 +20,11 @@ NUMBERED_PICTURE = r"(\d{1,18})\.jpe?g"  # Visual Genome's and Flickr30K's
 
 def ids_of(**numbers: int | None) -> list[PictureId]:
     return [(collection, number) for collection, number in numbers.items() if number is not None]
+
+
+def content_id(data: bytes) -> PictureId:
+    """Finds a picture's file again under any name."""
+    return "sha256", int.from_bytes(sha256(data).digest()[:8], signed=True)
 
 
 def ids_in_name(name: str) -> list[PictureId]:

@@ -10,15 +10,14 @@ from hypothesis import strategies as st
 
 from schemas.errors import UserError
 from schemas.files import File
-from schemas.tables import read_table
-from trainer.tasks.user_tables import COLUMNS
+from schemas.tables import PICTURES_AND_TEXTS, Table
 
 EXPECTED = [("007.jpg", "a dog, running"), ("b.jpg", '"Rex" sits')]
 
 
 def rows(path, data=None):
-    found = read_table(
-        File.at(str(write(path, data) if data else path)), COLUMNS, ("image", "text")
+    found = Table(
+        File.at(str(write(path, data) if data else path)), PICTURES_AND_TEXTS, ("image", "text")
     )
     return [row.fault or (row.cells["image"], row.cells["text"]) for row in found]
 

@@ -10,14 +10,13 @@ from schemas import storage
 from schemas.console import progress, say
 from schemas.errors import require
 from schemas.files import File
-from schemas.tables import read_table
+from schemas.tables import PICTURES_AND_TEXTS, Table
 from trainer.embedding import answer
 from trainer.hardware import default_device, inference_precision
 from trainer.model.queries import Query
 from trainer.options import Backbone, Precision, TaskData
 from trainer.tasks.sources import Sources
 from trainer.tasks.task import Skip, picture_of
-from trainer.tasks.user_tables import COLUMNS, PictureFinder
 from trainer.tasks.vetting import check_picture, count_truncated
 from trainer.trained import load_trained
 
@@ -83,13 +82,14 @@ def _items(sources: Sources) -> Iterator[Item | Skip]:
             sources.pictures(lambda file: file.name.partition("/")[2] or file.name).items()
         )
         return
-    finder, columns = PictureFinder(sources), {name: COLUMNS[name] for name in ("image", "text")}
-    for place, cells, fault in read_table(sources.table, columns, required=()):
+    columns = {name: PICTURES_AND_TEXTS[name] for name in ("image", "text")}
+    for line, cells, fault in Table(sources.table, columns, required=()):
+        place = f"{sources.table.name}, {line}"
         if fault:
             yield Skip(place, fault)
             continue
         if name := cells.get("image"):
-            file = finder.find(name)
+            file = sources.finder.find(name)
             yield Skip(place, file) if isinstance(file, str) else (name, file)
         if text := cells.get("text"):
             yield text, None

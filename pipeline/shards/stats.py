@@ -50,7 +50,8 @@ def counts_beside_paper(manifest: Manifest) -> tuple[list[str], list[list[object
     for name, report in manifest.sources.items():
         counts = counts_of(report)
         rows.append([name, *counts.values()])
-        rows.append(["  in the paper", *(PAPER.get(name, {}).get(column, "") for column in counts)])
+        if name in PAPER:
+            rows.append(["  in the paper", *(PAPER[name].get(column, "") for column in counts)])
     return ["source", *counts], rows
 
 

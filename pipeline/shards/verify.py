@@ -73,6 +73,8 @@ def _check_shard(build: Build, held_out: frozenset[str], item: tuple[Shard, rang
                 triplets += record.triplet_count
                 if fault := _record_fault(record, shard, build.manifest):
                     findings.faults.append(f"{url}: {key} {fault}.")
+                elif build.manifest.sources[shard.source].supplied_split:
+                    continue
                 elif shard.kind == "held_out":
                     findings.held_out |= _units(record.value)
                 elif shard.kind != "pairs" and not held_out.isdisjoint(_units(record.value)):
@@ -128,4 +130,4 @@ def _units(value: Triplet | Subgraph) -> set[str]:
     if value.source == "visual_genome":
         return {id.rpartition(":")[0] for id in ids}
     pairs = [(0, 1)] if isinstance(value, Triplet) else [(e.head, e.tail) for e in value.edges]
-    return {"\0".join(sorted((ids[head], ids[tail]))) for head, tail in pairs}
+    return {"\0".join([value.source, *sorted((ids[head], ids[tail]))]) for head, tail in pairs}

@@ -1,7 +1,7 @@
 """One module a data set, each with two functions.
 
-`locate(folder)` quickly finds its annotation files, or says what is missing.
-`plan(planning)` reads them and yields tasks.
+`locate(inputs)` quickly finds its annotation files, or says what is missing.
+`plan(planning, located)` reads them and yields tasks.
 """
 
 from importlib import import_module
@@ -10,6 +10,7 @@ from typing import Literal, get_args
 
 Source = Literal["visualsem", "visual_genome", "conceptnet", "cc3m", "coco"]
 SOURCES: tuple[Source, ...] = get_args(Source)
+GRAPH = "graph"  # the user's own
 
 
 def reader(source: str) -> ModuleType:

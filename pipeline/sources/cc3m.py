@@ -13,6 +13,7 @@ from typing import NamedTuple
 import pyarrow.parquet as pq
 from msgspec import Raw, Struct
 
+from pipeline.inputs import Inputs
 from pipeline.ledger import Ledger
 from pipeline.tasks import Planning, Task, Workshop
 from schemas.errors import UserError, require
@@ -36,14 +37,15 @@ class Metadata(Struct):
     caption: str | None = None
 
 
-def locate(folder: Folder) -> list[File]:
+def locate(inputs: Inputs) -> list[File]:
+    folder = inputs["cc3m"]
     parts = _parts(folder)
     if all(map(VALIDATION.search, parts)):
         raise UserError(_what_to_download(folder))
     return folder.matching(r".*\.(tar|parquet)")[:1]
 
 
-def plan(planning: Planning) -> Iterator[Task]:
+def plan(planning: Planning, _: list[File]) -> Iterator[Task]:
     parts, limit = _parts(planning.inputs["cc3m"]), planning.settings.limit
     training = [name for name in sorted(parts) if not VALIDATION.search(name)]
     if skipped := len(parts) - len(training):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec import Raw, Struct
 
+from pipeline.inputs import Inputs
 from pipeline.ledger import Ledger
 from pipeline.reserved import Reserved
 from pipeline.tasks import Planning, Task, Workshop, divide
@@ -42,14 +43,15 @@ class Picture(NamedTuple):
     captions: tuple[str, ...]
 
 
-def locate(folder: Folder) -> list[File]:
+def locate(inputs: Inputs) -> list[File]:
+    folder = inputs["coco"]
     pattern = rf"captions_(train|val)201[47]\.json|{COCO_FILE}"
     folder.need(pattern, "captions: add annotations_trainval2017.zip, or dataset_coco.json")
     folder.need(COCO_PICTURE, "COCO pictures: add train2017.zip, packed or unpacked")
     return folder.matching(pattern)
 
 
-def plan(planning: Planning) -> Iterator[Task]:
+def plan(planning: Planning, _: list[File]) -> Iterator[Task]:
     folder, ledger, settings = planning.inputs["coco"], planning.ledger, planning.settings
     files = folder.numbered(COCO_PICTURE)
     reserved = Reserved(planning.inputs)

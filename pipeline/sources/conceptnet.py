@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import polars as pl
 
 from pipeline.graphs import clean_edges, plan_graph
+from pipeline.inputs import Inputs
 from pipeline.ledger import Ledger
 from pipeline.tasks import Planning, Task
 from schemas.errors import require
 from schemas.files import File
-from schemas.folders import Folder
 from schemas.records import text_entity
 from schemas.relations import CONCEPTNET, CONCEPTNET_REVERSED
 
@@ -19,8 +19,8 @@ MAX_LINE_BYTES = 16 << 20
 COLUMNS = dict.fromkeys(["uri", "relation", "head", "tail", "details"], pl.String)
 
 
-def plan(planning: Planning) -> Iterator[Task]:
-    (file,), ledger = locate(planning.inputs["conceptnet"]), planning.ledger
+def plan(planning: Planning, located: list[File]) -> Iterator[Task]:
+    (file,), ledger = located, planning.ledger
     parts = []
     for lines in _read_lines(file, ledger):
         parts.append(_english_edges(lines, file, ledger))
@@ -34,7 +34,8 @@ def plan(planning: Planning) -> Iterator[Task]:
     return plan_graph("conceptnet", edges, chosen, text_entity, {}, planning)
 
 
-def locate(folder: Folder) -> list[File]:
+def locate(inputs: Inputs) -> list[File]:
+    folder = inputs["conceptnet"]
     pattern = r".*assertions.*\.[ct]sv(\.gz)?"
     file = folder.need(pattern, "conceptnet-assertions-5.7.0.csv.gz, packed or unpacked")
     for other in folder.matching(pattern):

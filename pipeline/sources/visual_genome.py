@@ -8,6 +8,7 @@ from functools import cache
 from msgspec import Raw, Struct
 
 from pipeline.hold_out import SPLITS, assign_splits
+from pipeline.inputs import Inputs
 from pipeline.reserved import Reserved
 from pipeline.scenes import Fact, Scene, crop_scenes
 from pipeline.tasks import Planning, Task, divide
@@ -68,7 +69,8 @@ class Annotations(Identified):
     objects: list[Raw] = []
 
 
-def locate(folder: Folder) -> list[File]:
+def locate(inputs: Inputs) -> list[File]:
+    folder = inputs["visual_genome"]
     links = folder.find(r"relationships\.json") or folder.need(
         r"scene_graphs\.json", "relationships.json, packed or unpacked"
     )
@@ -76,9 +78,9 @@ def locate(folder: Folder) -> list[File]:
     return [links, folder.need(r"image_data\.json", "image_data.json, packed or unpacked")]
 
 
-def plan(planning: Planning) -> Iterator[Task]:
+def plan(planning: Planning, located: list[File]) -> Iterator[Task]:
     folder, ledger, settings = planning.inputs["visual_genome"], planning.ledger, planning.settings
-    file, image_data = locate(folder)
+    file, image_data = located
     images = _image_data(image_data)
     files = folder.numbered(NUMBERED_PICTURE)
     reserved = Reserved(planning.inputs)

@@ -6,6 +6,7 @@ import polars as pl
 from msgspec import Raw, Struct
 
 from pipeline.graphs import clean_edges, plan_graph
+from pipeline.inputs import Inputs
 from pipeline.ledger import MAX_TEXT_LENGTH
 from pipeline.tasks import Planning, Task
 from schemas import storage
@@ -36,7 +37,8 @@ class Glosses(Struct):
     en: list[str] = []
 
 
-def locate(folder: Folder) -> list[File]:
+def locate(inputs: Inputs) -> list[File]:
+    folder = inputs["visualsem"]
     files = [
         folder.need(rf"{name}(\.v2)?\.json", f"{name}.v2.json") for name in ("nodes", "tuples")
     ]
@@ -44,9 +46,9 @@ def locate(folder: Folder) -> list[File]:
     return files
 
 
-def plan(planning: Planning) -> Iterator[Task]:
+def plan(planning: Planning, located: list[File]) -> Iterator[Task]:
     folder, seed = planning.inputs["visualsem"], planning.settings.seed
-    nodes_file, tuples_file = locate(folder)
+    nodes_file, tuples_file = located
     nodes = _read_nodes(nodes_file, planning)
     edges = clean_edges(_read_edges(tuples_file, nodes, planning), planning)
     glosses = _read_glosses(folder, planning)

@@ -7,12 +7,12 @@ from open_clip import OPENAI_IMAGENET_TEMPLATES, SIMPLE_IMAGENET_TEMPLATES
 
 from schemas.errors import require
 from schemas.files import File
-from schemas.tables import read_table
+from schemas.tables import SPLITS, Table
 from trainer.matching import Matching, Result
 from trainer.model.queries import Query
 from trainer.tasks import imagenet
 from trainer.tasks.metrics import Metric, mean
-from trainer.tasks.task import SPLITS, Example, Skip, Task
+from trainer.tasks.task import Example, Skip, Task
 
 NAME_COLUMNS = {"folder": ("folder", "class", "id", "wnid"), "name": ("name", "label", "text")}
 
@@ -69,10 +69,11 @@ class Classification(Task):
     def _prompts(self) -> list[list[str]]:
         options, names = self.sources.options, imagenet.class_names()
         if options.class_names:
-            rows = list(read_table(File.at(options.class_names), NAME_COLUMNS, ("folder", "name")))
+            rows = list(Table(File.at(options.class_names), NAME_COLUMNS, ("folder", "name")))
             for place, cells, fault in rows:
                 require(
-                    not fault and all(cells.values()), f"{place}: {fault or 'a cell is empty'}."
+                    not fault and all(cells.values()),
+                    f"{options.class_names}, {place}: {fault or 'a cell is empty'}.",
                 )
             names = {row.cells["folder"]: row.cells["name"] for row in rows}
         for folder in self.classes:

@@ -11,7 +11,7 @@ from schemas.archives import tar_members
 from schemas.errors import require
 from schemas.files import File
 from schemas.folders import Folder
-from schemas.tables import read_table
+from schemas.tables import Table
 
 TRUTH, META = "ILSVRC2012_validation_ground_truth.txt", "meta.mat"
 
@@ -30,7 +30,7 @@ def validation_classes(data: Folder) -> dict[str, str]:
     """Each picture's WordNet id, by its name's stem, from Kaggle's file or the devkit."""
     if solution := data.find(r"LOC_val_solution\.csv"):
         columns = {"image": ("imageid",), "boxes": ("predictionstring",)}
-        rows = read_table(solution, columns, required=list(columns))
+        rows = Table(solution, columns, required=list(columns))
         return {row.cells["image"]: row.cells["boxes"].partition(" ")[0] for row in rows}
     devkits = data.matching(r".*devkit.*\.(tar\.gz|tgz|tar)")
     members = (member for devkit in devkits for member in tar_members(devkit))

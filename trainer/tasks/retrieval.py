@@ -8,12 +8,11 @@ from schemas.errors import require
 from schemas.files import File
 from schemas.karpathy import COCO_FILE, FLICKR_FILE, read_karpathy
 from schemas.picture_ids import COCO_PICTURE, NUMBERED_PICTURE
-from schemas.tables import TABLE, read_table
+from schemas.tables import PICTURES_AND_TEXTS, TABLE, Table, split_named
 from trainer.matching import Matching, Result
 from trainer.model.queries import Query
 from trainer.tasks.metrics import Metric, mean
-from trainer.tasks.task import Example, Skip, Task, picture_of, split_named
-from trainer.tasks.user_tables import COLUMNS, PictureFinder
+from trainer.tasks.task import Example, Skip, Task, picture_of
 
 OFFICIAL = {"coco": (COCO_FILE, COCO_PICTURE), "flickr30k": (FLICKR_FILE, NUMBERED_PICTURE)}
 
@@ -58,15 +57,16 @@ class Retrieval(Task):
 
     def _table(self, file: File) -> Iterator[Example | Skip]:
         self.name = f"retrieval/{file.basename}"
-        finder, wanted = PictureFinder(self.sources), split_named(self.split) or self.split
-        for place, cells, fault in read_table(file, COLUMNS, required=("image", "text")):
+        wanted = split_named(self.split) or self.split
+        for line, cells, fault in Table(file, PICTURES_AND_TEXTS, required=("image", "text")):
+            place = f"{file.name}, {line}"
             if "split" not in cells:
                 self.split = "all"
             elif not (split := split_named(cells["split"])):
                 fault = fault or f"its split '{cells['split']}' is not train, val or test"
             elif wanted not in ("all", split) and not fault:
                 continue
-            picture = fault or finder.find(cells["image"])
+            picture = fault or self.sources.finder.find(cells["image"])
             if isinstance(picture, str):
                 yield Skip(place, picture)
             else:

@@ -10,6 +10,7 @@ from schemas.archives import TAR, tar_members
 from schemas.errors import require
 from schemas.files import File
 from schemas.folders import Folder
+from schemas.picture_finder import PictureFinder
 from schemas.pictures import SUFFIXES
 from schemas.tables import TABLE
 from trainer.options import TaskData
@@ -43,6 +44,10 @@ class Sources:
         tars = (tar for tar in self.images.matching(TAR) if not re.search(not_in, tar.basename))
         loose = keyed(self.images.matching(".*")[::-1])
         return loose or keyed(member for tar in tars for member in tar_members(tar))
+
+    @cached_property
+    def finder(self) -> PictureFinder:
+        return PictureFinder(self.images.url, self.pictures(lambda file: file).values())
 
     def numbered(self, pattern: str, description: str) -> dict[int, File]:
         """Pictures by the id in their name."""

@@ -16,9 +16,6 @@ from trainer.model.queries import Picture
 from trainer.tasks.metrics import Metric, mean
 from trainer.tasks.sources import Sources
 
-SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-SPLITS |= {"val": "val", "valid": "val", "validation": "val", "dev": "val"}
-
 
 class Example(NamedTuple):
     place: str  # where it was read, for messages
@@ -84,10 +81,6 @@ class Task(ABC):
 
     def need_split(self, *splits: str) -> None:
         require(self.split in splits, f"--split {self.split} is not one of: {', '.join(splits)}.")
-
-
-def split_named(text: str) -> str | None:
-    return SPLITS.get(text.lower().strip(" ."))
 
 
 def picture_of(file: File) -> Picture:

@@ -1,12 +1,11 @@
 """Reads a task, and sets aside the examples that cannot be used, never in silence."""
 
 from concurrent.futures import ThreadPoolExecutor
-from hashlib import sha256
 from importlib import import_module
 
 from schemas.errors import require
 from schemas.files import File
-from schemas.picture_ids import PictureId
+from schemas.picture_ids import PictureId, content_id
 from schemas.pictures import BadPicture, open_picture
 from trainer.hardware import World
 from trainer.model.queries import Picture, Query, tokenize
@@ -35,17 +34,17 @@ def read_task(
     ]
     task.examples = [example for example in task.examples if example.file not in faults]
     _report_skips(task, options.max_skipped, world)
-    sound = {file: found for file, found in checked.items() if isinstance(found, int)}
-    return task, {file: [("sha256", found), *task.ids(file)] for file, found in sound.items()}
+    sound = {file: found for file, found in checked.items() if not isinstance(found, str)}
+    return task, {file: [found, *task.ids(file)] for file, found in sound.items()}
 
 
-def check_picture(file: File) -> int | str:
-    """What is wrong with the picture; or a hash that finds it again under any name."""
+def check_picture(file: File) -> PictureId | str:
+    """What is wrong with the picture; or its id."""
     try:
         open_picture(data := file.read_picture())
     except BadPicture as fault:
         return str(fault)
-    return int.from_bytes(sha256(data).digest()[:8], signed=True)
+    return content_id(data)
 
 
 def _report_skips(task: Task, max_share: float, world: World) -> None:

@@ -1,36 +1,22 @@
-"""The columns of a user's table of pictures and texts, and the pictures that it names."""
+"""Finds the pictures that a user's table names."""
 
 import posixpath
 import unicodedata
 from collections import defaultdict
-from functools import cached_property
+from collections.abc import Iterable
 
 from schemas import storage
 from schemas.files import File
-from trainer.tasks.sources import Sources
-
-COLUMNS = {
-    "image": (
-        "image", "picture", "image_path", "image_name", "image_file", "filepath", "file_path",
-        "filename", "file_name", "file", "path",
-    ),
-    "text": ("text", "caption", "description", "comment", "title"),
-    "split": ("split",),
-}  # fmt: skip
 
 
 class PictureFinder:
-    """Finds a picture by its path, or by as much of the path's end as tells it from the others."""
+    """By a picture's path, or by as much of the path's end as tells it from the others."""
 
-    def __init__(self, sources: Sources) -> None:
-        self._sources = sources
-
-    @cached_property
-    def _by_name(self) -> dict[str, list[File]]:
-        found = defaultdict(list)
-        for file in self._sources.pictures(lambda file: file).values():
-            found[_plain(file.basename)].append(file)
-        return found
+    def __init__(self, folder_url: str, pictures: Iterable[File]) -> None:
+        self._folder_url = folder_url
+        self._by_name: dict[str, list[File]] = defaultdict(list)
+        for file in pictures:
+            self._by_name[_plain(file.basename)].append(file)
 
     def find(self, cell: str) -> File | str:
         """The file, or why there is none."""
@@ -46,7 +32,7 @@ class PictureFinder:
             return (exact or found)[0]
         if found:
             return f"{cell} could be {found[0].name} or {found[1].name}"
-        beside = posixpath.join(self._sources.images.url, path)
+        beside = posixpath.join(self._folder_url, path)
         leaves_folder = path.startswith("../") and storage.exists(beside)
         return File.at(beside) if leaves_folder else f"the picture {cell} is missing"
 
