@@ -54,9 +54,15 @@ def random_entity(lengths: tuple[int, int] | None) -> Drawn:
 def random_batch(size: int, model: KnowledgeClip) -> Batch:
     phrases = model.config.relations
     samples = [
-        Sample(random_entity(head), random.choice(phrases), random_entity(tail), tail is CAPTION)
+        Sample(
+            random_entity(head),
+            random.choice(phrases),
+            random_entity(tail),
+            distilled=tail is CAPTION or n % 4 == 0,
+            is_pair=tail is CAPTION,
+        )
         for number, head, tail in FORMS
-        for _ in range(number * size // 32)
+        for n in range(number * size // 32)
     ]
     edges = tuple(Edge(node, phrases[0], (node - 1) // 2) for node in range(1, 8))
     graphs = [
@@ -71,7 +77,7 @@ def time_step(backbone: str, batch_size: int, steps: int, execution: Execution) 
     world = World(default_device())
     model = start_model(backbone, None, [random_text(RELATION) for _ in range(RELATIONS)])
     torch.nn.init.normal_(model.projection, std=0.02)  # as after the first steps
-    objective = Pretraining(model, copy.deepcopy(model.towers), LossWeights(), has_pairs=True)
+    objective = Pretraining(model, copy.deepcopy(model.towers), LossWeights())
     stepper = Stepper(objective, Recipe(batch_size=batch_size), execution, world)
     seconds = []
     for step in range(steps + 1):

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 import polars as pl
-from msgspec import msgpack
+from msgspec import msgpack, structs
 
 from pipeline.hold_out import SPLITS, assign_splits, pair_hashes
 from pipeline.subgraphs import Graph
@@ -58,12 +58,14 @@ def plan_graph(
     source: str,
     edges: pl.DataFrame,
     chosen: pl.DataFrame,
-    entity: Callable[[str], Entity],
+    described: Callable[[str], Entity],
     pictures: Mapping[str, File],
     planning: Planning,
 ) -> Iterator[Task]:
     """Stores the `chosen` edges as triplets, and grows subgraphs over all training `edges`."""
-    settings, entity = planning.settings, cache(entity)
+    settings, stored = planning.settings, chosen.filter(split=0)
+    degrees = dict(pl.concat([stored["head"], stored["tail"]]).value_counts().iter_rows())
+    entity = cache(lambda name: structs.replace(described(name), degree=degrees.get(name, 1)))
     rows = chosen.sort("draw", "split").select("head", "relation", "tail", "split").iter_rows()
     triplets = [Triplet(source, entity(h), r, entity(t), SPLITS[split]) for h, r, t, split in rows]
     training = [triplet for triplet in triplets if triplet.split == "train"]

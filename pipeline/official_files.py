@@ -21,6 +21,7 @@ FILES = {
     "visual_genome": [
         Official(f"{_GENOME}/image_data.json.zip", 1_780_854),
         Official(f"{_GENOME}/relationships.json.zip"),
+        Official(f"{_GENOME}/attributes.json.zip"),
         Official(f"{_GENOME}/relationship_alias.txt", 122_102),
         Official(f"{_GENOME_PICTURES}/images.zip", 9_731_705_982),
         Official(f"{_GENOME_PICTURES}/images2.zip", 5_471_658_058),

@@ -2,20 +2,32 @@
 
 from collections.abc import Iterator, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 from PIL import Image, ImageOps
 
+from pipeline.boxes import Box, area, overlap, sides
 from pipeline.ledger import Ledger
+from pipeline.phrases.regions import Describer
+from pipeline.phrases.scene_graph import SceneGraph
 from pipeline.subgraphs import Graph
 from pipeline.tasks import Workshop
 from schemas.files import File
 from schemas.hashing import stable_hash
 from schemas.picture_ids import PictureId
 from schemas.pictures import BadPicture, open_picture
-from schemas.records import Edge, Entity, Record, Split, Subgraph, Triplet, graph_record
+from schemas.records import (
+    Edge,
+    Entity,
+    Record,
+    Region,
+    Split,
+    Subgraph,
+    Triplet,
+    Value,
+    graph_record,
+)
 
 SOURCE = "visual_genome"
-Box = tuple[int, int, int, int]  # left, top, right, bottom
 Fact = tuple[Box, str, Box]
 
 
@@ -26,6 +38,7 @@ class Scene(Struct):
     annotated_size: tuple[int | None, int | None]
     file: File
     facts: list[Fact]
+    graph: bytes | None  # a SceneGraph, packed to save memory, if phrases are wanted
     split: Split = "train"
 
 
@@ -49,8 +62,8 @@ def _crop_scene(scene: Scene, shop: Workshop) -> tuple[list[Record], Ledger]:
     ledger.leave_out("not_drawn", len(facts) - len(drawn))
 
     boxes = list(dict.fromkeys(box for head, _, tail in facts for box in (head, tail)))
-    nodes = {box: Entity(f"{SOURCE}:{scene.id}:{','.join(map(str, box))}") for box in boxes}
-    values: list[Triplet | Subgraph]
+    nodes = {box: _crop(scene, box) for box in boxes}
+    values: list[Value]
     values = [Triplet(SOURCE, nodes[h], phrase, nodes[t], scene.split) for h, phrase, t in drawn]
     if facts and scene.split == "train":
         ledger.trained_pictures += scene.ids
@@ -59,10 +72,19 @@ def _crop_scene(scene: Scene, shop: Workshop) -> tuple[list[Record], Ledger]:
         tree = next(graph.trees(1, settings.seed, scene.id))
         edges = tuple(Edge(head, facts[edge][1], tail) for head, edge, tail in tree.edges)
         values.append(Subgraph(SOURCE, tuple(nodes[boxes[node]] for node in tree.nodes), edges))
+        if scene.graph:
+            annotations = msgpack.decode(scene.graph, type=SceneGraph)
+            regions = Describer(annotations, photo.size, settings, scene.id).regions()
+            nodes |= {box: _crop(scene, box) for box in regions}
+            values += [Region(SOURCE, nodes[box], phrases) for box, phrases in regions.items()]
 
     used = {entity for value in values for entity in value.entities}
     jpegs = {node.id: shop.store(photo.crop(box)) for box, node in nodes.items() if node in used}
     return [graph_record(value, jpegs) for value in values], ledger
+
+
+def _crop(scene: Scene, box: Box) -> Entity:
+    return Entity(f"{SOURCE}:{scene.id}:{','.join(map(str, box))}")
 
 
 def _as_annotated(scene: Scene) -> Image.Image:
@@ -75,7 +97,7 @@ def _as_annotated(scene: Scene) -> Image.Image:
 def _usable_facts(scene: Scene, size: tuple[int, int], min_side: int, ledger: Ledger) -> list[Fact]:
     facts: dict[Fact, None] = {}
     for annotated_head, phrase, annotated_tail in scene.facts:
-        head, tail = _clip(annotated_head, size), _clip(annotated_tail, size)
+        head, tail = (overlap(box, (0, 0, *size)) for box in (annotated_head, annotated_tail))
         if fault := _fault(annotated_head, head) or _fault(annotated_tail, tail):
             place = f"image {scene.id}, {annotated_head} {phrase} {annotated_tail}"
             ledger.reject(scene.file.name, place, fault)
@@ -83,24 +105,15 @@ def _usable_facts(scene: Scene, size: tuple[int, int], min_side: int, ledger: Le
             ledger.leave_out("self_relation")
         elif (head, phrase, tail) in facts:
             ledger.leave_out("repeated")
-        elif min(*_sides(head), *_sides(tail)) < min_side:
+        elif min(*sides(head), *sides(tail)) < min_side:
             ledger.leave_out("box_too_small")
         else:
             facts[head, phrase, tail] = None
     return list(facts)
 
 
-def _clip(box: Box, size: tuple[int, int]) -> Box:
-    return max(box[0], 0), max(box[1], 0), min(box[2], size[0]), min(box[3], size[1])
-
-
-def _sides(box: Box) -> tuple[int, int]:
-    return max(box[2] - box[0], 0), max(box[3] - box[1], 0)
-
-
 def _fault(annotated: Box, clipped: Box) -> str | None:
-    (width, height), (inside_width, inside_height) = _sides(annotated), _sides(clipped)
-    if width * height == 0:
+    if area(annotated) == 0:
         return "box_empty"
     # With most of a box outside, what is left is unlikely to show the object.
-    return "box_outside_image" if 2 * inside_width * inside_height < width * height else None
+    return "box_outside_image" if 2 * area(clipped) < area(annotated) else None

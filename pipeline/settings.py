@@ -46,6 +46,8 @@ class Settings:
     """Visual Genome: leave out boxes with a side of fewer pixels."""
     all_predicates: bool = False
     """Visual Genome: keep every predicate, not only the 50 of VG150."""
+    hard_negatives: bool = False
+    """Visual Genome: add true phrases about regions, each with near misses to learn against."""
     max_per_relation: int = 23_400
     """ConceptNet: keep this many edges of a relation at most, the heaviest first."""
     triplets_per_node: int = 1

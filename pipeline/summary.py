@@ -49,6 +49,7 @@ class SourceTotals:
             texts=len(np.unique(np.frombuffer(self._texts, np.uint64))),
             relations=len(self._by_relation) + (CAPTION_OF in self.relations),
             subgraphs=sum(shard.records for shard in shards if shard.kind == "subgraphs"),
+            regions=sum(shard.records for shard in shards if shard.kind == "phrases"),
             dev=self._dev,
             test=sum(shard.records for shard in shards if shard.kind == "held_out") - self._dev,
         )

@@ -71,7 +71,7 @@ class Workshop:
     def store_files(
         self, files: Mapping[str, File], trained_on: bool
     ) -> dict[str, bytes | BadPicture]:
-        """For pictures with no public id: evaluation will know those `trained_on` by their bytes."""
+        """For pictures with no public id: evaluation knows those `trained_on` by their bytes."""
 
         def store(file: File) -> tuple[bytes | BadPicture, PictureId | None]:
             try:

@@ -59,6 +59,7 @@ class Counts(Struct):
     subgraphs: int
     dev: int
     test: int
+    regions: int = 0  # with phrases
 
 
 class SourceReport(Struct):

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from schemas.relations import IMAGE_OF
 
 Split = Literal["train", "dev", "test"]
-Kind = Literal["triplets", "pairs", "subgraphs", "held_out"]
+Kind = Literal["triplets", "pairs", "subgraphs", "phrases", "held_out"]
 
 MAX_NEIGHBOURS = 3
 MAX_HOPS = 2
@@ -26,6 +26,7 @@ class Entity(Struct, frozen=True, gc=False):
     id: str
     texts: tuple[str, ...] = ()
     images: tuple[str, ...] = ()  # names of the record's members
+    degree: int = 1  # how many of its graph's stored training triplets have it as an end, or 1
 
 
 class Triplet(Struct, frozen=True, gc=False):
@@ -66,14 +67,41 @@ class Subgraph(Struct, frozen=True, gc=False):
         return tuple(edge.relation for edge in self.edges)
 
 
+class Phrase(Struct, frozen=True, gc=False):
+    skill: str  # relation, attribute, position, size or negation
+    text: str
+    near_misses: tuple[str, ...]  # false of this region, though perhaps true of another
+    negated: bool = False  # then it is true of most other pictures too
+
+
+class Region(Struct, frozen=True, gc=False):
+    """A crop and what is true of it. The trainer draws one phrase each time."""
+
+    source: str
+    crop: Entity
+    phrases: tuple[Phrase, ...]
+
+    @property
+    def entities(self) -> tuple[Entity, ...]:
+        return (self.crop,)
+
+    @property
+    def relations(self) -> tuple[str, ...]:
+        return (IMAGE_OF,)
+
+
+Value = Triplet | Subgraph | Region
+_TYPES: dict[Kind, type[Value]] = {"subgraphs": Subgraph, "phrases": Region}
+
+
 class Record(NamedTuple):
-    value: Triplet | Subgraph
+    value: Value
     members: Mapping[str, bytes]  # by what follows the key in the tar: "0.jpg", "txt"
 
     @property
     def kind(self) -> Kind:
-        if isinstance(self.value, Subgraph):
-            return "subgraphs"
+        if not isinstance(self.value, Triplet):
+            return "subgraphs" if isinstance(self.value, Subgraph) else "phrases"
         if self.value.split != "train":
             return "held_out"
         return "pairs" if "txt" in self.members else "triplets"
@@ -81,7 +109,7 @@ class Record(NamedTuple):
     @property
     def triplet_count(self) -> int:
         """A picture is stored once with all its captions, and counts once for each."""
-        if isinstance(self.value, Subgraph):
+        if not isinstance(self.value, Triplet):
             return 0
         return len(self.value.tail.texts) if self.kind == "pairs" else 1
 
@@ -97,7 +125,7 @@ def pair_record(source: str, picture_id: str, jpeg: bytes, captions: tuple[str, 
     return Record(triplet, {"jpg": jpeg, "txt": captions[0].encode()})
 
 
-def graph_record(value: Triplet | Subgraph, jpegs: Mapping[str, bytes]) -> Record:
+def graph_record(value: Value, jpegs: Mapping[str, bytes]) -> Record:
     """Gives each entity its picture, if `jpegs` has one under its id."""
     entities, members = list(value.entities), {}
     for position, entity in enumerate(entities):
@@ -106,6 +134,8 @@ def graph_record(value: Triplet | Subgraph, jpegs: Mapping[str, bytes]) -> Recor
             entities[position] = replace(entity, images=(f"{position}.jpg",))
     if isinstance(value, Subgraph):
         return Record(replace(value, nodes=tuple(entities)), members)
+    if isinstance(value, Region):
+        return Record(replace(value, crop=entities[0]), members)
     return Record(replace(value, head=entities[0], tail=entities[1]), members)
 
 
@@ -132,7 +162,5 @@ def decode_record(data: bytes, kind: Kind) -> tuple[str, Record]:
         position += TAR_BLOCK
         members[suffix] = data[position : position + size]
         position += size + -size % TAR_BLOCK
-    text = members.pop("json")
-    if kind == "subgraphs":
-        return key, Record(msgspec.json.decode(text, type=Subgraph), members)
-    return key, Record(msgspec.json.decode(text, type=Triplet), members)
+    value = msgspec.json.decode(members.pop("json"), type=_TYPES.get(kind, Triplet))
+    return key, Record(value, members)

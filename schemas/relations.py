@@ -54,3 +54,8 @@ VISUAL_GENOME = (
     "parked on", "part of", "playing", "riding", "says", "sitting on", "standing on", "to", "under",
     "using", "walking in", "walking on", "watching", "wearing", "wears", "with",
 )  # fmt: skip
+
+
+def reversed_phrase(relation: str) -> str:
+    """The relation from the tail to the head."""
+    return f"inverse of {relation}"

@@ -18,7 +18,7 @@ def raw_gradients(shards, size, each, world=None):
     world = world or World(torch.device("cpu"))
     build = Build(str(shards))
     model, teacher = (stirred_model(build.manifest.relations, seed) for seed in (0, 1))
-    objective = Pretraining(model, teacher.towers, LossWeights(), has_pairs=True)
+    objective = Pretraining(model, teacher.towers, LossWeights())
     stepper = Stepper(objective, Recipe(drop_path=0), Execution("fp32"), world)
     batches = Batches(Stream(build, size, seed=0), model)
     found = []

@@ -11,10 +11,10 @@ from trainer.model.backbones import start_model
 from trainer.model.queries import Picture
 
 
-def stirred_model(relations=("is a", "near"), seed=0):
+def stirred_model(relations=("is a", "near"), seed=0, fusion="full"):
     """At step 0 the fusion layers change no Y, so comparisons would not see them."""
     torch.manual_seed(seed)
-    model = start_model("tiny", None, relations)
+    model = start_model("tiny", None, relations, fusion)
     torch.nn.init.normal_(model.projection, std=0.3)
     return model
 
@@ -53,8 +53,14 @@ def y_and_r(model, queries):
     for block in model.fusion.blocks:
         x = block(x, attn_mask=real[:, None, None])
     x = model.fusion.norm(x)
-    y = torch.stack(sums) + x[:, 0] @ model.projection.T / x.shape[2] ** 0.5
-    return F.normalize(y), x[range(len(x)), relation_places]
+    y = []
+    for query, total, read in zip(queries, sums, x[:, 0], strict=True):
+        projection = model.projection[int(any(isinstance(part, Picture) for part in query))]
+        shift, radius = projection @ read / len(read) ** 0.5, model.config.lone_radius
+        if radius and query.count(None) == 2:
+            shift = shift * radius / torch.hypot(shift.norm(), torch.tensor(radius))
+        y.append(total + shift)
+    return F.normalize(torch.stack(y)), x[range(len(x)), relation_places]
 
 
 def gradients(model):

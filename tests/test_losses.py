@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from reference import assert_same_gradients, encode, gradients, noise, stirred_model, y_and_r
 
-from schemas.records import Edge
+from schemas.records import Edge, Phrase
 from trainer.data.collate import collate, identities
 from trainer.data.samples import Drawn, GraphSample, Sample
 from trainer.model.queries import Query
@@ -23,7 +23,7 @@ TEACHER = stirred_model(seed=1)
 
 
 def text(words):
-    return Drawn(f"text:{words}", words)
+    return Drawn(f"text:{words}", words, degree=len(words))
 
 
 def picture(number):
@@ -34,7 +34,28 @@ ENTITIES = [*map(text, ["dog", "cat", "animal", "a red circle", "grass"]), *map(
 ENTITIES += [Drawn("picture:0", "its gloss"), Drawn("another id", "Dog")]
 ENTITY = st.sampled_from(ENTITIES)
 TRIPLETS = st.lists(
-    st.builds(Sample, ENTITY, st.sampled_from(list(CLASSES)), ENTITY, st.just(False)), min_size=1
+    st.builds(
+        Sample,
+        ENTITY,
+        st.sampled_from(list(CLASSES)),
+        ENTITY,
+        st.booleans(),
+        st.just(False),
+        st.none(),
+    ),
+    min_size=1,
+)
+PHRASES = st.lists(
+    st.builds(
+        lambda crop, words, misses, negated: Sample(
+            picture(crop), "near", text(words), phrase=Phrase("any", words, misses, negated)
+        ),
+        st.integers(2, 5),
+        st.sampled_from(["grass", "not a dog", "red dog"]),
+        st.sampled_from([("blue dog",), ("blue dog", "cat")]),
+        st.booleans(),
+    ),
+    max_size=3,
 )
 
 
@@ -62,23 +83,43 @@ def mean(values):
 
 
 def expected_e2e(model, samples):
-    q = y_and_r(model, [Query(s.head.part, s.relation) for s in samples])[0]
+    q = y_and_r(model, [Query(s.head.part, None if s.phrase else s.relation) for s in samples])[0]
     t = y_and_r(model, [Query(tail=s.tail.part) for s in samples])[0]
-    score = model.log_scale.exp() * q @ t.T
+    scale = model.log_scale.exp()
 
-    def wrong(i, j):
-        head, relation, tail = samples[i].head, samples[i].relation, samples[j].tail
+    def y(text):
+        return y_and_r(model, [Query(tail=text)])[0][0]
+
+    def wrong(mine, candidate):
         known = any(
-            same(s.head, head) and s.relation == relation and same(s.tail, tail) for s in samples
+            same(s.head, mine.head) and s.relation == mine.relation and same(s.tail, candidate)
+            for s in samples
         )
-        return not known and not same(head, tail)
+        return not (known or same(mine.head, candidate) or negated(mine))
 
+    def negated(sample):
+        return sample.phrase and sample.phrase.negated
+
+    candidates = [(s.tail, row) for s, row in zip(samples, t, strict=True) if not negated(s)]
+    candidates += [(s.head, y(s.head.part)) for s in samples if is_text(s.head) and not s.is_pair]
     terms = []
     for i, mine in enumerate(samples):
-        tails = [j for j, s in enumerate(samples) if is_text(s.tail) == is_text(mine.tail)]
-        heads = [j for j, s in enumerate(samples) if is_text(s.head) == is_text(mine.head)]
-        terms.append(cross_entropy(score[i, i], [score[i, j] for j in tails if wrong(i, j)]))
-        terms.append(cross_entropy(score[i, i], [score[j, i] for j in heads if wrong(j, i)]))
+        rivals = [
+            scale * q[i] @ row - math.log(entity.degree)
+            for entity, row in candidates
+            if is_text(entity) == is_text(mine.tail) and wrong(mine, entity)
+        ]
+        for s in samples:
+            if s.phrase and s.head == mine.head and is_text(mine.tail):
+                rivals += [scale * q[i] @ y(miss) for miss in s.phrase.near_misses]
+        right = scale * q[i] @ t[i]
+        terms.append(cross_entropy(right - math.log(mine.tail.degree), rivals))
+        others = [
+            scale * row @ t[i]
+            for s, row in zip(samples, q, strict=True)
+            if is_text(s.head) == is_text(mine.head) and wrong(s, mine.tail) and not negated(mine)
+        ]
+        terms.append(cross_entropy(right, others))
     return mean(terms)
 
 
@@ -114,33 +155,35 @@ def expected_g2e(model, samples, graphs):
     return mean(terms)
 
 
-def expected_kd(model, pairs, with_similarities):
+def expected_kd(model, pairs, others):
     images, texts = ([pair[end].part for pair in pairs] for end in (0, 1))
-    ours = y_and_r(model, [Query(head=i) for i in images] + [Query(tail=t) for t in texts])[0]
-    taught = torch.stack([encode(TEACHER, part)[0] for part in images + texts]).detach()
+    queries = [Query(tail=p) if isinstance(p, str) else Query(p) for p in images + texts + others]
+    ours = y_and_r(model, queries)[0]
+    taught = torch.stack([encode(TEACHER, part)[0] for part in images + texts + others]).detach()
     loss = 20 * mean([1 - a @ b for a, b in zip(ours, taught, strict=True)])
-    if not with_similarities:
-        return loss
     scale, count, terms = TEACHER.towers.clip.logit_scale.exp(), len(pairs), []
     for row in range(2 * count):
-        others = slice(count, None) if row < count else slice(count)
+        others = slice(count, 2 * count) if row < count else slice(count)
         p, q = ((scale * x[others] @ x[row]).softmax(0) for x in (taught, ours))
         terms.append((p * (p / q).log()).sum())
     return loss + mean(terms)
 
 
 @settings(max_examples=20)
-@given(TRIPLETS, st.lists(trees(), max_size=3), st.booleans())
-def test_the_objective_equals_the_plain_calculation(triplets, subgraphs, has_pairs):
+@given(TRIPLETS, PHRASES, st.lists(trees(), max_size=3), st.booleans())
+def test_the_objective_equals_the_plain_calculation(triplets, phrases, subgraphs, has_pairs):
     model = stirred_model()
-    pairs = [(picture(10 + n), text(f"caption {n}")) for n in range(3)]
+    pairs = [(picture(10 + n), text(f"caption {n}")) for n in range(3 * has_pairs)]
+    triplets[0] = triplets[0]._replace(distilled=True)
+    ends = [end for s in triplets[:6] if s.distilled for end in (s.head, s.tail)]
     samples = [
         *triplets[:6],
-        *(Sample(a, "near", b, True) for a, b in (*pairs[:2], pairs[2][::-1])),
+        *phrases,
+        *(Sample(a, "near", b, True, True) for a, b in (*pairs[:2], *(p[::-1] for p in pairs[2:]))),
     ]
     graphs = [GraphSample(number, *tree) for number, tree in enumerate(subgraphs)]
-    objective = Pretraining(model, TEACHER.towers, LossWeights(1, 2, 3, 0.5), has_pairs)
-    ours = objective.losses(objective(collate(samples, graphs, model.packer, CLASSES)))
+    objective = Pretraining(model, TEACHER.towers, LossWeights(1, 2, 3, 0.5))
+    ours = objective.losses(objective(collate(samples, graphs, model.packer, CLASSES, has_pairs)))
     ours["loss"].backward()
     our_gradients = {name: g for name, g in gradients(model).items() if g.any()}
 
@@ -148,7 +191,7 @@ def test_the_objective_equals_the_plain_calculation(triplets, subgraphs, has_pai
         "e2e": expected_e2e(model, samples),
         "e2r": expected_e2r(model, samples),
         "g2e": expected_g2e(model, samples, graphs),
-        "kd": expected_kd(model, pairs, has_pairs),
+        "kd": expected_kd(model, pairs, [e.part for e in ends if is_text(e) or not has_pairs]),
     }
     expected["loss"] = (
         expected["e2e"] + 2 * expected["e2r"] + 3 * expected["g2e"] + expected["kd"] / 2
@@ -164,10 +207,14 @@ def test_e2e_by_hand():
     heads = identities([text("dog"), text("cat"), text("rose")])
     tails = identities([text("animal"), text("animal"), text("plant")])
     y = torch.tensor([[1.0, 0], [1, 0], [0, 1]])
-    loss = losses.e2e(
-        losses.Ends(y, heads), torch.zeros(3), losses.Ends(y, tails), torch.tensor(2.0)
-    )
-    expected = (2 * math.log(1 + math.exp(-2)) + math.log(1 + 2 * math.exp(-2))) / 3
+    tails[:, 3] = torch.tensor([4, 4, 1])
+    none, zeros = losses.Ends(y[:0], heads[:0]), torch.zeros(3)
+    ends = losses.Ends(y, heads), zeros, zeros, losses.Ends(y, tails), none, none
+    loss = losses.e2e(*ends, torch.tensor(2.0))
+    wrong = math.exp(-2)
+    backward = 2 * math.log(1 + wrong) + math.log(1 + 2 * wrong)
+    forward = 2 * math.log(1 + 4 * wrong) + math.log(1 + 2 * wrong / 4)  # "animal" is 4x as common
+    expected = (forward + backward) / 6
     assert loss.item() == pytest.approx(expected)
 
 

@@ -1,3 +1,5 @@
+from unittest.mock import ANY
+
 import open_clip
 import pytest
 import torch
@@ -13,8 +15,9 @@ from trainer.model import packed
 from trainer.model.backbones import start_model
 from trainer.model.packed import Packing, attend, attend_fused, run_blocks
 from trainer.model.queries import Query
+from trainer.model.tower_memory import TowerMemory
 
-TEXTS = ["dog", "a small red circle!", "is a", "Café & crème", "word " * 200]
+TEXTS = ["dog", "a small red circle!", "a small dog", "is a", "Café & crème", "word " * 200]
 PARTS = st.one_of(st.none(), st.sampled_from(TEXTS), st.integers(0, 3).map(noise))
 QUERIES = st.lists(
     st.builds(Query, PARTS, st.sampled_from([None, "is a", "near"]), PARTS).filter(
@@ -28,9 +31,9 @@ cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
 
 @settings(max_examples=25)
-@given(QUERIES, st.booleans())
-def test_packed_equals_padded_in_values_and_gradients(queries, recompute):
-    model = stirred_model()
+@given(QUERIES, st.booleans(), st.sampled_from(["full", "small"]))
+def test_packed_equals_padded_in_values_and_gradients(queries, recompute, fusion):
+    model = stirred_model(fusion=fusion)
     if recompute:
         model.recompute_activations()
     probe = torch.randn(2, len(queries), 64)
@@ -66,8 +69,40 @@ def test_no_padding_is_computed_and_nothing_twice():
     for name, block in (watched | {"last": model.fusion.blocks[-1]}).items():
         block.mlp.register_forward_hook(lambda _, x, __, name=name: rows.update({name: len(x[0])}))
     model(model.packer.pack({"y": [Query("dog", "is a"), Query(noise(0), None, "dog")] * 3}))
-    dog, is_a, picture = 3, 4, 16
-    assert rows == {"text": dog + is_a, "first": (2 + dog) + (2 + picture + dog), "last": 2}
+    dog, is_a, picture = 3, 4, 16  # the texts share their start mark
+    assert rows == {"text": dog + is_a - 1, "first": (2 + dog) + (2 + picture + dog), "last": 2}
+
+
+@settings(max_examples=25)
+@given(st.lists(QUERIES, min_size=2, max_size=3), st.sampled_from([0, 5000, 10**9]))
+def test_remembered_towers_give_the_same_answers_and_work_once_while_there_is_room(batches, room):
+    model, encoded = stirred_model(), []
+    model.tower_memory = TowerMemory(model.towers, room)
+    model.towers.register_forward_hook(lambda _, __, out: encoded.append(len(out.embeddings)))
+    for queries in batches:
+        inputs = model.packer.pack({"y": queries})
+        torch.testing.assert_close(model(inputs)["y"], MODEL(inputs)["y"], rtol=0, atol=2e-5)
+    parts = [{part for query in queries for part in query.parts} for queries in batches]
+    assert sum(encoded) == {0: sum(map(len, parts)), 10**9: len(set().union(*parts))}.get(room, ANY)
+
+
+@settings(max_examples=8)
+@given(QUERIES)
+def test_models_share_a_pass_through_equal_towers_only(queries):
+    models = [MODEL, stirred_model(fusion="small"), stirred_model(seed=1)]
+    for pair in (models[:2], models[1::-1], models[::2]):
+        for ours, model in zip(embedding.answer_each(pair, queries, "fp32"), pair, strict=True):
+            torch.testing.assert_close(ours, embedding.answer(model, queries), rtol=0, atol=2e-5)
+    assert [MODEL.towers.equals(model.towers) for model in models] == [True, True, False]
+
+
+@settings(max_examples=8)
+@given(QUERIES, st.floats(0.01, 1000))
+def test_the_small_fusion_keeps_a_lone_entity_near_clip_whatever_it_learns(queries, size):
+    model, parts = stirred_model(fusion="small"), [part for q in queries for part in q.parts]
+    model.projection.data *= size
+    y = embedding.answer(model, list(map(Query.alone, parts)))
+    assert (y * torch.stack([encode(model, part)[0] for part in parts])).sum(1).min() > 0.9987
 
 
 def test_step_0_equals_clip():

@@ -20,7 +20,7 @@ from trainer.step import Stepper, learning_rate_factor, seed_device
 def set_up(shards, precision="fp32", **recipe):
     build = Build(str(shards))
     model = stirred_model(build.manifest.relations)
-    objective = Pretraining(model, None, LossWeights(), has_pairs=True)
+    objective = Pretraining(model, None, LossWeights())
     stepper = Stepper(objective, Recipe(**recipe), Execution(precision), World(torch.device("cpu")))
     return model, stepper, Batches(Stream(build, 16, seed=0), model)
 
@@ -132,7 +132,7 @@ def test_warm_up_then_cosine():
 def test_a_step_on_cuda_never_waits_for_the_device(shards):
     build, device = Build(str(shards)), torch.device("cuda")
     model, teacher = (stirred_model(build.manifest.relations, seed) for seed in (0, 1))
-    objective = Pretraining(model, teacher.towers, LossWeights(), has_pairs=True)
+    objective = Pretraining(model, teacher.towers, LossWeights())
     stepper = Stepper(objective, Recipe(), Execution(), World(device))
     batch = to_device(Batches(Stream(build, 16, seed=0), model)(0, 0, 1), device)
     stepper(0, [batch])

@@ -49,7 +49,9 @@ def test_the_split_is_exact_however_the_batch_is_divided(shards, size, step, dat
     samples, graphs = stream.samples(step, 0, 1)
     assert len(samples) == size and len(graphs) == -(-size // 16)
     pairs = [sample.relation in ("image of", "caption of") for sample in samples]
-    assert sum(pairs) == size // 4 and pairs == [sample.distilled for sample in samples]
+    assert sum(pairs) == size // 4 and pairs == [sample.is_pair for sample in samples]
+    assert all(sample.distilled for sample in samples if sample.is_pair)
+    assert abs(sum(s.distilled for s in samples if not s.is_pair) - size * 3 / 16) < 1
 
     count = data.draw(st.integers(1, size))
     pieces = [stream.samples(step, piece, count) for piece in range(count)]
@@ -60,7 +62,7 @@ def test_the_split_is_exact_however_the_batch_is_divided(shards, size, step, dat
 
 def test_a_coco_picture_weighs_as_much_as_its_captions(shards):
     stream = Stream(Build(str(shards)), 4 * (60 + 51 * 3), seed=0)
-    pairs = [sample for sample in stream.samples(0, 0, 1)[0] if sample.distilled]
+    pairs = [sample for sample in stream.samples(0, 0, 1)[0] if sample.is_pair]
     ids = [(s.head if s.relation == "image of" else s.tail).id for s in pairs]
     assert Counter(id.split(":")[0] for id in ids) == {"cc3m": 60, "coco": 153}
     assert 80 < [sample.relation for sample in pairs].count("caption of") < 135
@@ -86,3 +88,13 @@ def test_one_part_alone_fills_the_batch(world, tmp_path, source, distilled, grap
         distilled,
         graphs,
     )
+
+
+def test_reversed_triplets_are_the_same_facts_from_the_other_end(shards):
+    plain, both = (Stream(Build(str(shards)), 400, 0, reverse=flag) for flag in (False, True))
+    turned = 0
+    for a, b in zip(plain.samples(0, 0, 1)[0], both.samples(0, 0, 1)[0], strict=True):
+        if a != b:
+            assert b[:3] == (a.tail, f"inverse of {a.relation}", a.head) and not a.is_pair
+            turned += 1
+    assert 120 < turned < 180

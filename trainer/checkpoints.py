@@ -15,7 +15,7 @@ from trainer.model.config import ModelConfig
 from trainer.model.knowledge_clip import KnowledgeClip
 from trainer.tensor_files import read_tensors, write_tensors
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION = "checkpoint.json"  # written last: a folder without it is an unfinished save
 WEIGHTS, MOMENTS = "model.safetensors", "optimizer.safetensors"
 
@@ -51,7 +51,19 @@ def find(url: str) -> str:
 
 
 def describe(folder: str) -> Description:
-    return read_versioned(storage.join(folder, DESCRIPTION), Description, FORMAT_VERSION)
+    about = read_versioned(storage.join(folder, DESCRIPTION), Description, FORMAT_VERSION)
+    if about.format_version == 1:
+        about.run |= {"fusion": "full", "reverse": False}
+    return about
+
+
+def _read(folder: str, name: str) -> dict[str, torch.Tensor]:
+    """Format 1 had one projection for all queries, where there are now two."""
+    tensors = read_tensors(storage.join(folder, name))
+    for label, value in tensors.items() if describe(folder).format_version == 1 else ():
+        if label.partition("/")[0] == "projection" and value.ndim:
+            tensors[label] = torch.stack([value, value])
+    return tensors
 
 
 def save(
@@ -86,7 +98,7 @@ def load_model(url: str) -> KnowledgeClip:
     clip = empty_clip(config)
     with torch.device("meta"):
         model = KnowledgeClip(config, clip)
-    weights = read_tensors(storage.join(folder, WEIGHTS))
+    weights = _read(folder, WEIGHTS)
     require(
         {name: x.shape for name, x in weights.items()}
         == {name: x.shape for name, x in model.state_dict().items()},
@@ -98,6 +110,6 @@ def load_model(url: str) -> KnowledgeClip:
 
 def load_moments(folder: str, model: KnowledgeClip, optimizer: torch.optim.Optimizer) -> None:
     weights = dict(model.named_parameters())
-    for label, value in read_tensors(storage.join(folder, MOMENTS)).items():
+    for label, value in _read(folder, MOMENTS).items():
         name, key = label.split("/")
         optimizer.state[weights[name]][key] = value.to(model.device)

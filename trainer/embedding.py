@@ -10,8 +10,7 @@ from torch import Tensor
 from trainer.data.loader import to_device
 from trainer.hardware import autocast
 from trainer.model.knowledge_clip import KnowledgeClip
-from trainer.model.queries import Part, Picture, Query, TowerInputs
-from trainer.model.towers import Encoded
+from trainer.model.queries import Part, Picture, Query, TowerInputs, longs
 from trainer.options import Precision
 
 TOKENS_A_BATCH = {"cpu": 2048, "cuda": 32768}
@@ -21,16 +20,29 @@ def answer(
     model: KnowledgeClip, queries: Sequence[Query], precision: Precision = "fp32", r: bool = False
 ) -> Tensor:
     """Y, or R, of each query, on the model's device."""
-    width = model.config.fusion_width if r else model.config.clip["embed_dim"]
-    distinct = {query: row for row, query in enumerate(_neighbourly(model, queries))}
-    answers = torch.empty(len(distinct), width, device=model.device)
-    was_training, done = model.training, 0
-    with torch.no_grad(), autocast(precision, model.device):
-        for rows in _batched_answers(model.eval(), list(distinct), r):
-            answers[done : done + len(rows)] = rows
-            done += len(rows)
-    model.train(was_training)
-    return answers[[distinct[query] for query in queries]]
+    return answer_each([model], queries, precision, r)[0]
+
+
+def answer_each(
+    models: Sequence[KnowledgeClip], queries: Sequence[Query], precision: Precision, r: bool = False
+) -> list[Tensor]:
+    """Models with equal towers, as after --freeze both, share one pass through them."""
+    first = models[0]
+    if not all(first.towers.equals(model.towers) for model in models[1:]):
+        return [answer(model, queries, precision, r) for model in models]
+    distinct = {query: row for row, query in enumerate(_neighbourly(first, queries))}
+    widths = [m.config.fusion_width if r else m.config.clip["embed_dim"] for m in models]
+    answers = [torch.empty(len(distinct), width, device=first.device) for width in widths]
+    were_training, done = [model.training for model in models], 0
+    with torch.no_grad(), autocast(precision, first.device):
+        for found in _batched_answers([model.eval() for model in models], list(distinct), r):
+            for whole, rows in zip(answers, found, strict=True):
+                whole[done : done + len(rows)] = rows
+            done += len(found[0])
+    for model, was_training in zip(models, were_training, strict=True):
+        model.train(was_training)
+    order = longs([distinct[query] for query in queries]).to(first.device)
+    return [whole[order] for whole in answers]
 
 
 def _neighbourly(model: KnowledgeClip, queries: Sequence[Query]) -> list[Query]:
@@ -51,8 +63,12 @@ def _batches(model: KnowledgeClip, queries: list[Query]) -> Iterator[list[Query]
             start, tokens = stop, 0
 
 
-def _batched_answers(model: KnowledgeClip, queries: list[Query], r: bool) -> Iterator[Tensor]:
-    packer, bypass = model.packer, not r and model.equals_clip()
+def _batched_answers(
+    models: list[KnowledgeClip], queries: list[Query], r: bool
+) -> Iterator[list[Tensor]]:
+    model, packer = models[0], models[0].packer
+    bypasses = [not r and each.equals_clip() for each in models]
+    bypass = all(bypasses)
     plan, seen, uses = [], set[Part](), Counter[Part]()
     for batch in _batches(model, queries):
         parts = packer.distinct(part for query in batch for part in query.parts)
@@ -63,11 +79,16 @@ def _batched_answers(model: KnowledgeClip, queries: list[Query], r: bool) -> Ite
     kept: dict[Part, tuple[Tensor, Tensor]] = {}  # embedding and tokens, until the last use
     for (batch, parts, new), inputs in zip(plan, _ahead(model, [p[2] for p in plan]), strict=True):
         encoded = model.towers(to_device(inputs, model.device), keep_tokens=not bypass)
-        kept |= _by_part(model, encoded, new, bypass)
+        lengths = [0 if bypass else packer.length(p) for p in new if not isinstance(p, Picture)]
+        kept |= zip(new, encoded.split(lengths), strict=True)
         if len(new) < len(parts):
-            encoded = _joined(encoded, {part: kept[part] for part in parts})
-        fusion = packer.pack_queries({"all": batch}, parts, ["all"] * r)
-        yield model.fuse(encoded, to_device(fusion, model.device), bypass)["all"]
+            encoded = encoded.joined(
+                [kept[part] for part in parts], sum(isinstance(part, Picture) for part in parts)
+            )
+        fusion = to_device(packer.pack_queries({"all": batch}, parts, ["all"] * r), model.device)
+        yield [
+            m.fuse(encoded, fusion, skip)["all"] for m, skip in zip(models, bypasses, strict=True)
+        ]
         uses.subtract(parts)
         for part in parts:
             embedding, tokens = kept.pop(part)
@@ -85,23 +106,3 @@ def _ahead(model: KnowledgeClip, batches: list[list[Part]]) -> Iterator[TowerInp
                 yield ready.result()
         if coming:
             yield coming.result()
-
-
-def _by_part(
-    model: KnowledgeClip, encoded: Encoded, parts: list[Part], bypass: bool
-) -> dict[Part, tuple[Tensor, Tensor]]:
-    tokens: list[Tensor] = []
-    for kind, rows in ((Picture, encoded.image_tokens), (str | tuple, encoded.text_tokens)):
-        lengths = [0 if bypass else model.packer.length(p) for p in parts if isinstance(p, kind)]
-        tokens += rows[: sum(lengths)].split(lengths)
-    return dict(zip(parts, zip(encoded.embeddings, tokens, strict=True), strict=True))
-
-
-def _joined(like: Encoded, parts: dict[Part, tuple[Tensor, Tensor]]) -> Encoded:
-    image_tokens, text_tokens = (
-        torch.cat(
-            [rows[:0], *(found[1] for part, found in parts.items() if isinstance(part, kind))]
-        )
-        for kind, rows in ((Picture, like.image_tokens), (str | tuple, like.text_tokens))
-    )
-    return Encoded(torch.stack([found[0] for found in parts.values()]), image_tokens, text_tokens)

@@ -1,22 +1,24 @@
 """Score a checkpoint on a task, beside a baseline, on pictures that neither was trained on.
 
-Example:
+Examples:
 
     python -m trainer.evaluate retrieval --checkpoint out/run --data flickr30k
+    python -m trainer.evaluate links --checkpoint out/run --data out/shards --split dev
 """
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 import tyro
 
 from schemas.cli import parse
-from schemas.errors import reported
-from trainer.options import Backbone, Precision, TaskData, TaskName
+from schemas.errors import reported, require
+from trainer.options import Backbone, Links, Precision, TaskData, TaskName
 
 
 @dataclass(frozen=True)
 class Command:
-    name: tyro.conf.Positional[TaskName]
+    name: tyro.conf.Positional[Literal[TaskName, "links"]]
     """The task."""
     data: TaskData
     checkpoint: str | None = None
@@ -33,15 +35,30 @@ class Command:
     """Write a page of examples to this HTML file."""
     results: str | None = None
     """vqa: write the checkpoint's answers to this file, as the test server takes them."""
+    links: Links = field(default_factory=Links)
     start: Backbone = field(default_factory=Backbone)
+
+    def __post_init__(self) -> None:
+        require(self.name == "vqa" or not self.results, "--results is for vqa alone.")
+        require(self.name != "links" or not self.report, "links has no --report.")
+        require(
+            self.name == "links" or self.links == Links(),
+            "--heads and --by-picture are for links alone.",
+        )
 
 
 def main(argv: list[str] | None = None) -> None:
     with reported():
         command = parse(Command, argv, __doc__)
-        from trainer.evaluation.setup import evaluate
+        if command.name == "links":
+            from trainer.evaluation.links import evaluate_links
 
-        evaluate(**vars(command))
+            models = command.checkpoint, command.baseline, command.start
+            evaluate_links(command.data, command.links, *models, command.precision, command.json)
+        else:
+            from trainer.evaluation.setup import evaluate
+
+            evaluate(**{name: value for name, value in vars(command).items() if name != "links"})
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from schemas.errors import UserError, require
 from trainer import checkpoints, memory
 from trainer.data.loader import load
 from trainer.hardware import choose_precision
+from trainer.model.tower_memory import TowerMemory
 from trainer.monitor import Monitor
 from trainer.objective import Objective
 from trainer.run import Run
@@ -35,6 +36,8 @@ def train(run: Run, trained: Trained, course: Course) -> None:
     recipe, world, model = run.recipe, run.world, trained.model
     execution = memory.fit(run.execution, model, world)
     stepper = Stepper(course.objective, recipe, execution, world)
+    if recipe.freeze == "both" and world.device.type == "cpu":
+        model.tower_memory = TowerMemory(model.towers, memory.capacity(world) // 4)
     if run.resumed:
         checkpoints.load_moments(run.resumed, model, stepper.optimizer)
     precision = choose_precision(execution.precision, world.device)

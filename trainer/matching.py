@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from trainer.embedding import answer
+from trainer.embedding import answer_each
 from trainer.model.knowledge_clip import KnowledgeClip
 from trainer.model.queries import Query, longs
 from trainer.options import Precision
@@ -44,12 +44,12 @@ class Result(NamedTuple):
 
 
 def solve(
-    model: KnowledgeClip, matchings: Sequence[Matching], precision: Precision
-) -> list[Result]:
-    """All in one pass through the model, since matchings share their pictures and texts."""
+    models: Sequence[KnowledgeClip], matchings: Sequence[Matching], precision: Precision
+) -> list[list[Result]]:
+    """For each model. All in one pass, since matchings share their pictures and texts."""
     asked = [matching.all_queries for matching in matchings]
-    vectors = answer(model, [query for queries in asked for query in queries], precision)
-    return list(map(match, matchings, vectors.split([len(queries) for queries in asked])))
+    found = answer_each(models, [query for queries in asked for query in queries], precision)
+    return [list(map(match, matchings, y.split(list(map(len, asked))))) for y in found]
 
 
 def match(matching: Matching, vectors: Tensor) -> Result:

@@ -45,7 +45,8 @@ class Recipe:
     tower_lr: float | None = None
     """Peak learning rate of CLIP's towers. By default 1e-5, or 1e-3 with --backbone tiny."""
     new_lr: float | None = None
-    """Peak learning rate of the other layers. By default 1e-4, or 1e-3 with --backbone tiny."""
+    """Peak learning rate of the other layers. By default 1e-4; 2e-3 with --fusion small;
+    1e-3 with --backbone tiny."""
     warmup_steps: int | None = None
     """Before the cosine decay. By default a tenth of the steps, and 2,000 at most."""
     weight_decay: float = 0.05
@@ -55,7 +56,10 @@ class Recipe:
     drop_path: float = 0.1
     """How often a fusion layer's branch skips a sequence."""
     freeze: Literal["none", "image", "text", "both"] = "none"
-    """Towers that do not train."""
+    """Towers that do not train. With both, a CPU encodes each entity only once."""
+    fusion: Literal["full", "small"] = "full"
+    """For a model that starts from CLIP. small is one narrow layer, which can move the embedding
+    of a lone picture or text only a little."""
 
     def __post_init__(self) -> None:
         _at_least(self, 1, "steps", "batch_size")
@@ -114,17 +118,27 @@ TaskName = Literal["retrieval", "vqa", "entailment", "classification", "glue", "
 
 
 @dataclass(frozen=True)
+class Links:
+    """For the task links."""
+
+    heads: bool = False
+    """Rank the heads too, as published figures do. Train with --reverse for that."""
+    by_picture: bool = False
+    """An entity with both a text and a picture is ranked by its picture."""
+
+
+@dataclass(frozen=True)
 class TaskData:
     """Where a task's files are."""
 
     data: str
-    """The task's official files, packed or unpacked; or a table, or class folders."""
+    """The task's official files, packed or unpacked; a table; class folders. links: shards."""
     images: str | None = None
     """The pictures, if they are not in --data."""
     split: str | None = None
     """By default train for fine-tuning, and the split that papers report for evaluation."""
     subset: str | None = None
-    """glue: one of its tasks, such as SST-2. retrieval: coco or flickr30k, if both are there."""
+    """glue: a task, such as SST-2. retrieval: coco or flickr30k. links: one source."""
     templates: tuple[str, ...] = ()
     """classification: prompts such as 'a photo of a {}.', or openai for CLIP's 80."""
     class_names: str | None = None

@@ -49,7 +49,7 @@ class Run:
 
     def start(self, checkpoint: str | None, backbone: Backbone) -> Trained:
         """The model to train: this run's own if it resumes, else the given one, else CLIP."""
-        return load_trained(self.resumed or checkpoint, backbone)
+        return load_trained(self.resumed or checkpoint, backbone, self.recipe.fusion)
 
     def save(self, step: int, trained: Trained, optimizer: torch.optim.Optimizer) -> None:
         model, version = trained.model, checkpoints.FORMAT_VERSION

@@ -114,7 +114,9 @@ def _freeze(model: KnowledgeClip, towers: str) -> None:
 
 
 def _optimizer(model: KnowledgeClip, recipe: Recipe) -> torch.optim.AdamW:
-    defaults = (1e-3, 1e-3) if model.config.backbone == "tiny" else (1e-5, 1e-4)
+    config = model.config
+    defaults = 1e-5, 2e-3 if config.lone_radius else 1e-4  # unbounded, that wrecks what CLIP knows
+    defaults = (1e-3, 1e-3) if config.backbone == "tiny" else defaults
     tower_lr = defaults[0] if recipe.tower_lr is None else recipe.tower_lr
     new_lr = defaults[1] if recipe.new_lr is None else recipe.new_lr
     groups: dict[tuple[float, float], list[tuple[str, Tensor]]] = {}

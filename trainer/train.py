@@ -22,6 +22,8 @@ class Command:
     """Start from this checkpoint instead of CLIP. Its relation classes are matched by phrase."""
     evaluate_every: int = 1000
     """Steps between scores on the held-out dev triplets. The first and last are always scored."""
+    reverse: bool = False
+    """Ask half of the graph's triplets from tail to head, so that heads can be ranked too."""
     start: Backbone = field(default_factory=Backbone)
     recipe: Recipe = field(default_factory=Recipe)
     weights: LossWeights = field(default_factory=LossWeights)
@@ -36,9 +38,7 @@ class Command:
 def main(argv: list[str] | None = None) -> None:
     with reported():
         command = parse(Command, argv, __doc__)
-        from trainer.pretraining.setup import (
-            pretrain,
-        )
+        from trainer.pretraining.setup import pretrain
 
         pretrain(**vars(command))
 

@@ -3,13 +3,16 @@
 from dataclasses import dataclass, field
 
 import pyarrow as pa
+import torch
 from msgspec import Struct
 from msgspec.structs import replace
 
 from schemas import storage
 from schemas.errors import UserError, require
+from schemas.hashing import stable_hash
 from schemas.manifest import TRAINED_PICTURES
 from schemas.picture_ids import PictureId, decode_ids, encode_ids
+from schemas.reader import Build
 from schemas.versioned import read_versioned, write_json
 from trainer import checkpoints
 from trainer.model.backbones import PRESETS, empty_clip, start_model
@@ -28,6 +31,7 @@ class Trained:
     name: str
     tasks: list[str] = field(default_factory=list)  # those that it was fine-tuned on
     pictures: set[PictureId] = field(default_factory=set)  # that we trained it on
+    build: str | None = None  # the `build_checksum` of its last run, if that was pre-training
 
     @property
     def standing(self) -> str:
@@ -45,20 +49,23 @@ class _Export(Struct):
     tasks: list[str]
 
 
-def load_trained(url: str | None, backbone: Backbone | None = None) -> Trained:
+def load_trained(
+    url: str | None, backbone: Backbone | None = None, fusion: str = "full"
+) -> Trained:
     """With no `url`, the plain CLIP of `backbone`."""
     backbone = backbone or Backbone()
     if url is None:
         name = f"CLIP {backbone.name} ({backbone.weights or 'random weights'})"
-        return Trained(start_model(backbone.name, backbone.weights, ()).eval(), name)
+        return Trained(start_model(backbone.name, backbone.weights, (), fusion).eval(), name)
     if storage.exists(storage.join(url, EXPORT_DESCRIPTION)):
         about = read_versioned(storage.join(url, EXPORT_DESCRIPTION), _Export, EXPORT_VERSION)
-        clip, folder, tasks = empty_clip(about.model), url, about.tasks
+        clip, folder, tasks, build = empty_clip(about.model), url, about.tasks, None
         clip.load_state_dict(read_tensors(storage.join(url, EXPORT_WEIGHTS)))
         model = KnowledgeClip(about.model, clip).eval()
     else:
         folder = checkpoints.find(url)
-        model, tasks = checkpoints.load_model(folder), checkpoints.describe(folder).tasks
+        model, described = checkpoints.load_model(folder), checkpoints.describe(folder)
+        tasks, build = described.tasks, described.run.get("shards")
     require(
         PRESETS.get(backbone.name, backbone.backbone) in (None, model.config.backbone),
         f"{url} is a {model.config.backbone}, not --backbone {backbone.backbone}.",
@@ -67,7 +74,26 @@ def load_trained(url: str | None, backbone: Backbone | None = None) -> Trained:
         pictures = decode_ids(storage.read_bytes(storage.join(folder, TRAINED_PICTURES)))
     except pa.ArrowInvalid as error:
         raise UserError(f"{folder}/{TRAINED_PICTURES} is damaged: {error}") from error
-    return Trained(model, url, tasks, pictures)
+    return Trained(model, url, tasks, pictures, build)
+
+
+def load_pair(
+    checkpoint: str | None, baseline: str | None, start: Backbone
+) -> tuple[Trained, Trained]:
+    """Whichever is not given is the CLIP that the other started from, unless flags name one."""
+    loaded = {url: load_trained(url) for url in dict.fromkeys((checkpoint, baseline)) if url}
+    if loaded and start == Backbone():
+        start = next(iter(loaded.values())).origin
+    if checkpoint and baseline:
+        return loaded[checkpoint], loaded[baseline]
+    torch.manual_seed(0)  # for a backbone with random weights
+    clip = load_trained(None, start)
+    return loaded.get(checkpoint or "", clip), loaded.get(baseline or "", clip)
+
+
+def build_checksum(build: Build) -> str:
+    checksum = stable_hash(*(shard.sha256 for shard in build.manifest.shards))
+    return f"the build with checksum {checksum:016x}"
 
 
 def export_towers(trained: Trained, url: str) -> None:

@@ -16,7 +16,7 @@ from schemas.errors import UserError, require
 from schemas.manifest import Manifest, Shard
 from schemas.pictures import decode_stored
 from schemas.reader import Build
-from schemas.records import MAX_HOPS, MAX_NEIGHBOURS, Record, Subgraph, Triplet
+from schemas.records import MAX_HOPS, MAX_NEIGHBOURS, Record, Subgraph, Value
 
 RECORDS_A_READ = 256
 FAULTS_SHOWN = 50
@@ -124,10 +124,10 @@ def within_bounds(subgraph: Subgraph) -> bool:
     )
 
 
-def _units(value: Triplet | Subgraph) -> set[str]:
+def _units(value: Value) -> set[str]:
     """What the hold-out keeps whole: a Visual Genome photo, or an unordered pair of entities."""
     ids = [entity.id for entity in value.entities]
     if value.source == "visual_genome":
         return {id.rpartition(":")[0] for id in ids}
-    pairs = [(0, 1)] if isinstance(value, Triplet) else [(e.head, e.tail) for e in value.edges]
+    pairs = [(e.head, e.tail) for e in value.edges] if isinstance(value, Subgraph) else [(0, 1)]
     return {"\0".join([value.source, *sorted((ids[head], ids[tail]))]) for head, tail in pairs}

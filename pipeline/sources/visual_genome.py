@@ -5,68 +5,23 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache
 
-from msgspec import Raw, Struct
+from msgspec import Raw
 
 from pipeline.hold_out import SPLITS, assign_splits
 from pipeline.inputs import Inputs
+from pipeline.phrases.annotations import SceneGraphs
 from pipeline.reserved import Reserved
 from pipeline.scenes import Fact, Scene, crop_scenes
+from pipeline.sources.visual_genome_files import Annotations, ImageData
 from pipeline.tasks import Planning, Task, divide
 from schemas.files import File, parse_item
 from schemas.folders import Folder
 from schemas.hashing import hash_each, stable_hash
-from schemas.picture_ids import NUMBERED_PICTURE, PictureId, ids_of
+from schemas.picture_ids import NUMBERED_PICTURE
 from schemas.relations import VISUAL_GENOME
 
-CROPS_A_TRIPLET, CROPS_A_SUBGRAPH = 2, 3
+CROPS_A_TRIPLET, CROPS_A_SUBGRAPH, REGIONS_A_TRIPLET = 2, 3, 1.5
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
-
-
-class Identified(Struct, kw_only=True, gc=False):
-    """Version 1.0 calls every id `id`."""
-
-    id: int | None = None
-    image_id: int | None = None
-    object_id: int | None = None
-
-    @property
-    def number(self) -> int | None:
-        return next((n for n in (self.image_id, self.object_id, self.id) if n is not None), None)
-
-
-class ImageData(Identified):
-    width: int | None = None
-    height: int | None = None
-    coco_id: int | None = None
-    flickr_id: int | None = None
-
-    @property
-    def ids(self) -> list[PictureId]:
-        return ids_of(visual_genome=self.number, coco=self.coco_id, flickr=self.flickr_id)
-
-
-class Region(Identified):
-    x: int
-    y: int
-    w: int
-    h: int
-
-    @property
-    def box(self) -> tuple[int, int, int, int]:
-        return self.x, self.y, self.x + self.w, self.y + self.h
-
-
-class Relationship(Struct, gc=False):
-    predicate: str
-    subject: Region | None = None
-    object: Region | None = None
-    subject_id: int | None = None  # scene_graphs.json refers to its objects instead
-    object_id: int | None = None
-
-
-class Annotations(Identified):
-    relationships: list[Raw]
-    objects: list[Raw] = []
 
 
 def locate(inputs: Inputs) -> list[File]:
@@ -86,7 +41,8 @@ def plan(planning: Planning, located: list[File]) -> Iterator[Task]:
     reserved = Reserved(planning.inputs)
 
     scenes = []
-    for id, facts in _facts(file, _predicates(folder, planning), planning).items():
+    graphs = SceneGraphs(folder, ledger) if settings.hard_negatives else None
+    for id, facts in _facts(file, _predicates(folder, planning), graphs, planning).items():
         image = images.get(id)
         if image is None:  # its COCO id is unknown, so it could be a test picture
             ledger.reject(file.name, f"image {id}", "image_data_missing", len(facts))
@@ -96,14 +52,16 @@ def plan(planning: Planning, located: list[File]) -> Iterator[Task]:
             ledger.reject(file.name, f"image {id}", "image_missing", len(facts))
         else:
             size = image.width, image.height
-            scenes.append(Scene(id, image.coco_id, image.ids, size, files[id], facts))
+            graph = graphs.packed[id] if graphs else None
+            scenes.append(Scene(id, image.coco_id, image.ids, size, files[id], facts, graph))
     scenes.sort(key=lambda scene: stable_hash(settings.seed, "order", scene.id))
     _hold_out(scenes, settings.held_out, settings.seed)
 
     ledger.notes += reserved.overlaps({scene.coco_id for scene in scenes if scene.coco_id})
     ledger.notes.append("Touches benchmarks made from Visual Genome, such as ARO and GQA.")
     drawn = sum(min(len(scene.facts), settings.triplets_per_image) for scene in scenes)
-    crops = CROPS_A_TRIPLET * drawn + CROPS_A_SUBGRAPH * len(scenes)
+    crops_each = CROPS_A_TRIPLET + REGIONS_A_TRIPLET * settings.hard_negatives
+    crops = crops_each * drawn + CROPS_A_SUBGRAPH * len(scenes)
     planning.expect(drawn + len(scenes), 0.75 * crops)  # a crop has less detail than a photo
     per_task = settings.images_per_shard // (CROPS_A_TRIPLET * settings.triplets_per_image)
     for group, training in (("triplets", True), ("held_out", False)):
@@ -125,8 +83,8 @@ def _image_data(file: File) -> dict[int | None, ImageData]:
     return {image.number: image for image in images if image}
 
 
-def _predicates(folder: Folder, planning: Planning) -> Callable[[str], str | None]:
-    """VG150's cleaning: lower case, no punctuation, the aliases in file order, the 50."""
+def _predicates(folder: Folder, planning: Planning) -> Callable[[str], str]:
+    """VG150's cleaning: lower case, no punctuation, the aliases in file order."""
     aliases: dict[str, str] = {}
     if file := folder.find(r"relationship_alias\.txt"):
         for line in file.read().decode("utf-8-sig", "replace").splitlines():
@@ -136,16 +94,15 @@ def _predicates(folder: Folder, planning: Planning) -> Callable[[str], str | Non
         planning.ledger.notes.append("No relationship_alias.txt: predicates are not merged.")
 
     @cache
-    def clean(predicate: str) -> str | None:
+    def clean(predicate: str) -> str:
         phrase = " ".join(predicate.lower().translate(_NO_PUNCTUATION).split())
-        phrase = aliases.get(phrase, phrase)
-        return phrase if planning.settings.all_predicates or phrase in VISUAL_GENOME else None
+        return aliases.get(phrase, phrase)
 
     return clean
 
 
 def _facts(
-    file: File, clean: Callable[[str], str | None], planning: Planning
+    file: File, clean: Callable[[str], str], graphs: SceneGraphs | None, planning: Planning
 ) -> dict[int, list[Fact]]:
     facts, ledger = defaultdict(list), planning.ledger
     for record, raw in enumerate(file.read_json(list[Raw])[: planning.settings.limit]):
@@ -155,16 +112,16 @@ def _facts(
             ledger.reject(file.name, f"record {record}", "annotation_malformed")
             continue
         ledger.read += len(image.relationships)
-        regions = (parse_item(item, Region) for item in image.objects)
-        objects = {region.number: region for region in regions if region}
-        for position, item in enumerate(image.relationships):
-            link = parse_item(item, Relationship)
-            head = link and (link.subject or objects.get(link.subject_id))
-            tail = link and (link.object or objects.get(link.object_id))
-            if not (link and head and tail):
+        links = [link and (link[0], clean(link[1]), link[2]) for link in image.links()]
+        if graphs:
+            graphs.add(id, image.objects, filter(None, links))
+        for position, link in enumerate(links):
+            if link is None:
                 place = f"image {id}, relationship {position}"
                 ledger.reject(file.name, place, "annotation_malformed")
-            elif not (phrase := clean(link.predicate)):
+                continue
+            head, phrase, tail = link
+            if not (phrase and (planning.settings.all_predicates or phrase in VISUAL_GENOME)):
                 ledger.leave_out("other_relation")
             elif head.number is not None and head.number == tail.number:
                 ledger.leave_out("self_relation")

@@ -6,7 +6,7 @@ import io
 import json
 import tarfile
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from random import Random
 
@@ -25,13 +25,17 @@ def write_world(root: Path, pictures: int = 400, seed: int = 0, packed: bool = T
     coco_scenes = scenes[:shared] + [world.side_by_side(random) for _ in range(pictures - shared)]
     sources = {
         "visualsem": _visualsem(random),
-        "visual_genome": _visual_genome(scenes, shared),
-        "conceptnet": _conceptnet(),
+        "visual_genome": visual_genome(scenes, shared),
+        "conceptnet": conceptnet(THINGS),
         "cc3m": _cc3m(
             [world.portrait(random.choice(THINGS), random) for _ in range(pictures)], packed
         ),
-        "coco": _coco(coco_scenes),
+        "coco": coco(coco_scenes, Scene.captions),
     }
+    write_sources(root, sources, packed)
+
+
+def write_sources(root: Path, sources: Mapping[str, Iterator[Download]], packed: bool) -> None:
     for source, downloads in sources.items():
         for archive, members in downloads:
             files = {archive: pack(archive, members)} if archive and packed else members
@@ -87,13 +91,13 @@ def _visualsem(random: Random) -> Iterator[Download]:
     yield "images.tgz", images
 
 
-def _visual_genome(scenes: list[Scene], shared: int) -> Iterator[Download]:
-    image_data, relationships = [], []
+def visual_genome(scenes: list[Scene], shared: int) -> Iterator[Download]:
+    image_data, relationships, attributes = [], [], []
     folders: tuple[dict[str, bytes], ...] = ({}, {})
     for id, scene in enumerate(scenes, 1):
         path = f"{('VG_100K', 'VG_100K_2')[id % 2]}/{id}.jpg"
         folders[id % 2][path] = scene.jpeg()
-        sizes = {"width": world.SIDE, "height": world.SIDE}
+        sizes = {"width": scene.side, "height": scene.side}
         ids = {"image_id": id, "coco_id": id if id <= shared else None, "flickr_id": None}
         image_data.append({**ids, **sizes, "url": f"https://example.org/{path}"})
         objects = [
@@ -106,10 +110,16 @@ def _visual_genome(scenes: list[Scene], shared: int) -> Iterator[Download]:
             for h, predicate, t in scene.facts
         ]
         relationships.append({"image_id": id, "relationships": links})
+        described = [
+            item | {"attributes": [placed.thing.colour]}
+            for item, placed in zip(objects, scene.things, strict=True)
+        ]
+        attributes.append({"image_id": id, "attributes": described})
     yield "images.zip", folders[0]
     yield "images2.zip", folders[1]
     yield "image_data.json.zip", {"image_data.json": _json(image_data)}
     yield "relationships.json.zip", {"relationships.json": _json(relationships)}
+    yield "attributes.json.zip", {"attributes.json": _json(attributes)}
     yield "", {"relationship_alias.txt": b"near,next to\nunder,below\n"}
 
 
@@ -119,11 +129,11 @@ def assertion(relation: str, head: str, tail: str, weight: float = 1.0) -> str:
     return f"/a/[/r/{relation}/,{head}/,{tail}/]\t/r/{relation}\t{head}\t{tail}\t{details}\n"
 
 
-def _conceptnet() -> Iterator[Download]:
+def conceptnet(things: list[Thing]) -> Iterator[Download]:
     def uri(text: str) -> str:
         return "/c/en/" + text.replace(" ", "_")
 
-    lines = [assertion(r, uri(t.name) + "/n", uri(tail)) for t in THINGS for r, tail in t.facts()]
+    lines = [assertion(r, uri(t.name) + "/n", uri(tail)) for t in things for r, tail in t.facts()]
     lines += [assertion("Synonym", uri(shape), "/c/fr/forme") for shape in world.SHAPES]
     lines += [assertion("FormOf", uri(shape + "s"), uri(shape)) for shape in world.SHAPES]
     name = "conceptnet-assertions-5.7.0.csv"
@@ -141,7 +151,7 @@ def _cc3m(scenes: list[Scene], packed: bool) -> Iterator[Download]:
         yield f"{shard:05d}.tar", members
 
 
-def _coco(scenes: list[Scene]) -> Iterator[Download]:
+def coco(scenes: list[Scene], captions_of: Callable[[Scene], list[str]]) -> Iterator[Download]:
     """Of every twenty pictures one is in val2017, one in Karpathy's val and one in his test."""
     annotations, karpathy = {}, []
     for part in ("train2017", "val2017"):
@@ -150,7 +160,7 @@ def _coco(scenes: list[Scene]) -> Iterator[Download]:
         captions = [
             {"id": 10 * id + n, "image_id": id, "caption": caption}
             for id, scene in chosen.items()
-            for n, caption in enumerate(scene.captions())
+            for n, caption in enumerate(captions_of(scene))
         ]
         content = {"images": images, "annotations": captions}
         annotations[f"annotations/captions_{part}.json"] = _json(content)
@@ -159,7 +169,7 @@ def _coco(scenes: list[Scene]) -> Iterator[Download]:
         split = {0: "restval", 1: "val", 2: "test"}.get(id % 20, "train")
         folder = "train2014" if split == "train" else "val2014"
         names = {"filepath": folder, "filename": f"COCO_{folder}_{id:012d}.jpg"}
-        sentences = [{"raw": caption} for caption in scene.captions()]
+        sentences = [{"raw": caption} for caption in captions_of(scene)]
         karpathy.append({**names, "cocoid": id, "split": split, "sentences": sentences})
     yield "annotations_trainval2017.zip", annotations
     yield "caption_datasets.zip", {"dataset_coco.json": _json({"images": karpathy})}

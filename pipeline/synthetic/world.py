@@ -85,6 +85,7 @@ class Placed(NamedTuple):
 class Scene(NamedTuple):
     things: list[Placed]
     facts: list[tuple[int, str, int]]  # positions in `things`, and a predicate
+    side: int = SIDE
 
     def captions(self) -> list[str]:
         names = [f"a {placed.thing.name}" for placed in self.things]
@@ -93,7 +94,9 @@ class Scene(NamedTuple):
         return [subject, f"a drawing of {subject}", f"there is {subject}"]
 
     def jpeg(self) -> bytes:
-        picture = Image.new("RGB", (SIDE, SIDE), (122, 117, 104))  # what CLIP takes for zero
+        picture = Image.new(
+            "RGB", (self.side, self.side), (122, 117, 104)
+        )  # what CLIP takes for zero
         pen = ImageDraw.Draw(picture)
         for thing, x, y in self.things:
             radii, corners = SHAPES[thing.shape].radii, []
@@ -106,17 +109,17 @@ class Scene(NamedTuple):
         return file.getvalue()
 
 
-def _place(thing: Thing, x: int, y: int, random: Random) -> Placed:
+def place(thing: Thing, x: int, y: int, random: Random) -> Placed:
     return Placed(thing, x + random.randint(-2, 2), y + random.randint(-2, 2))
 
 
 def portrait(thing: Thing, random: Random) -> Scene:
-    return Scene([_place(thing, SIDE // 2, SIDE // 2, random)], [])
+    return Scene([place(thing, SIDE // 2, SIDE // 2, random)], [])
 
 
 def side_by_side(random: Random) -> Scene:
     left, right = random.sample(THINGS, 2)
-    things = [_place(left, 45, SIDE // 2, random), _place(right, 115, SIDE // 2, random)]
+    things = [place(left, 45, SIDE // 2, random), place(right, 115, SIDE // 2, random)]
     return Scene(things, [(0, "to the left of", 1)])
 
 
@@ -124,10 +127,10 @@ def gathering(random: Random) -> Scene:
     """Things of one colour around one of the next colour. Each stands where its shape says."""
     colour, next_colour = random.choice(list(pairwise([*COLOURS, "red"])))
     alike = [thing for thing in THINGS if thing.colour == colour]
-    scene = Scene([_place(random.choice(alike)._replace(colour=next_colour), 80, 80, random)], [])
+    scene = Scene([place(random.choice(alike)._replace(colour=next_colour), 80, 80, random)], [])
     spots = {"above": (80, 27), "under": (80, 133), "near": (27, 80)}
     for predicate in random.sample(list(spots), random.randint(2, 3)):
         thing = random.choice([t for t in alike if SHAPES[t.shape].stands == predicate])
         scene.facts.append((len(scene.things), predicate, 0))
-        scene.things.append(_place(thing, *spots[predicate], random))
+        scene.things.append(place(thing, *spots[predicate], random))
     return scene

@@ -15,6 +15,7 @@ class Taught(NamedTuple):
     pictures: Tensor
     texts: TowerInputs
     rows: Tensor  # for each distilled entity, its row among those pictures and texts
+    student_rows: Tensor  # and among the student's, for when the towers are the same
 
 
 class Batch(NamedTuple):
@@ -29,35 +30,55 @@ def collate(
     subgraphs: Sequence[GraphSample],
     packer: Packer,
     classes: Mapping[str, int],
+    has_pairs: bool = True,
 ) -> Batch:
     nodes = [node for graph in subgraphs for node in graph.nodes]
     links = [(g.nodes[edge.head], g.nodes[edge.tail]) for g in subgraphs for edge in g.edges]
-    distilled: list[Part] = []  # a pair's picture comes before its caption, whichever is the head
-    for sample in samples:
-        if sample.distilled:
-            distilled += sorted((sample.head.part, sample.tail.part), key=_is_text)
+    rivals = [s.head for s in samples if _is_text(s.head.part) and not s.is_pair]
+    misses = [(s.head, text) for s in samples if s.phrase for text in s.phrase.near_misses]
+    distilled = list(_distilled(samples, has_pairs))
     queries = {
-        "queries": [Query(s.head.part, s.relation) for s in samples],
+        # A region is asked with no relation, as pictures are in retrieval and classification.
+        "queries": [Query(s.head.part, None if s.phrase else s.relation) for s in samples],
         "tails": [Query(tail=s.tail.part) for s in samples],
+        "rivals": [Query(tail=head.part) for head in rivals],
+        "near_misses": [Query(tail=text) for _, text in misses],
         "nodes": [Query(tail=node.part) for node in nodes],
-        "student": [Query.alone(part) for part in distilled],
+        "student": [Query.alone(part) for part, _ in distilled],
         "links": [Query(s.head.part, None, s.tail.part) for s in samples],
         "edges": [Query(head.part, None, tail.part) for head, tail in links],
     }
-    inputs = packer.pack(queries, r=("links", "edges"))
+    parts = packer.parts_of(queries)
+    inputs = Inputs(
+        packer.pack_parts(parts), packer.pack_queries(queries, parts, ("links", "edges"))
+    )
     labels = {
         "head_identities": identities([s.head for s in samples]),
         "tail_identities": identities([s.tail for s in samples]),
+        "rival_identities": identities(rivals),
+        "near_miss_identities": identities([crop for crop, _ in misses]),
         "node_identities": identities(nodes),
         "relations": longs([classes[s.relation] for s in samples]),
+        "negated": longs([bool(s.phrase and s.phrase.negated) for s in samples]),
         "subgraphs": longs([graph.number for graph in subgraphs for _ in graph.nodes]),
+        "pair_ends": longs([end for _, end in distilled]),
     }
     walks = longs(list(_walks(subgraphs))).view(-1, 4)
-    return Batch(inputs, _taught(distilled, packer.parts_of(queries), packer), walks, labels)
+    return Batch(inputs, _taught([part for part, _ in distilled], parts, packer), walks, labels)
+
+
+def _distilled(samples: Sequence[Sample], has_pairs: bool) -> Iterator[tuple[Part, int]]:
+    """Each with 1 if it is a pair's picture, 2 if it is the caption after it, and otherwise 0."""
+    for sample in (sample for sample in samples if sample.distilled):
+        ends = sorted((sample.head.part, sample.tail.part), key=_is_text)
+        if sample.is_pair:
+            yield from zip(ends, (1, 2), strict=True)
+        elif not sample.phrase:  # CLIP is wrong about phrases. The pairs' pictures are enough
+            yield from ((part, 0) for part in ends if _is_text(part) or not has_pairs)
 
 
 def identities(entities: Sequence[Drawn]) -> Tensor:
-    return longs([entity.identity for entity in entities]).view(-1, 3)
+    return longs([entity.identity for entity in entities]).view(-1, 4)
 
 
 def _is_text(part: Part) -> bool:
@@ -71,6 +92,7 @@ def _taught(distilled: list[Part], student_parts: list[Part], packer: Packer) ->
         longs([student[part] for part in parts if isinstance(part, Picture)]),
         packer.pack_parts([part for part in parts if _is_text(part)]),
         longs([own[part] for part in distilled]),
+        longs([student[part] for part in distilled]),
     )
 
 

@@ -7,21 +7,27 @@ from PIL import Image
 
 from schemas.hashing import stable_hash
 from schemas.pictures import Pixels, decode_stored, fit
-from schemas.records import Edge, Entity, Record, Subgraph, Triplet
-from schemas.relations import CAPTION_OF
+from schemas.records import Edge, Entity, Phrase, Record, Region, Subgraph, Triplet, text_entity
+from schemas.relations import CAPTION_OF, IMAGE_OF, reversed_phrase
 from trainer.model.queries import Part, Picture
 
 
 class Drawn(NamedTuple):
     id: str
     part: Part
+    degree: int = 1
 
     @property
-    def identity(self) -> tuple[int, int, int]:
+    def identity(self) -> tuple[int, int, int, int]:
         """What `losses.Ends` compares. CLIP's tokenizer ignores case, so equal texts do too."""
         is_text = isinstance(self.part, str)
         content = ("text", self.part.lower()) if isinstance(self.part, str) else ("image", self.id)
-        return stable_hash(self.id) - 2**63, stable_hash(*content) - 2**63, int(not is_text)
+        return (
+            stable_hash(self.id) - 2**63,
+            stable_hash(*content) - 2**63,
+            int(not is_text),
+            self.degree,
+        )
 
 
 class Sample(NamedTuple):
@@ -29,6 +35,8 @@ class Sample(NamedTuple):
     relation: str
     tail: Drawn
     distilled: bool = False  # whether the teacher sees its two ends
+    is_pair: bool = False
+    phrase: Phrase | None = None  # that is its tail, if its head is a region
 
 
 class GraphSample(NamedTuple):
@@ -37,12 +45,25 @@ class GraphSample(NamedTuple):
     edges: tuple[Edge, ...]
 
 
-def draw_triplet(record: Record, draw: int) -> Sample:
+def draw_triplet(record: Record, draw: int, reverse: bool = False) -> Sample:
+    """A pair draws its direction. With `reverse`, so does a graph's triplet."""
+    if isinstance(record.value, Region):
+        return _draw_phrase(_draw_entities(record, draw)[0], record.value.phrases, draw)
     assert isinstance(record.value, Triplet)
-    head, tail = _draw_entities(record, draw)
-    if record.kind == "pairs" and draw % 2:
-        return Sample(tail, CAPTION_OF, head)
-    return Sample(head, record.value.relation, tail)
+    (head, tail), relation = _draw_entities(record, draw), record.value.relation
+    is_pair = record.kind == "pairs"
+    if draw % 2 and (is_pair or reverse):
+        head, relation, tail = tail, CAPTION_OF if is_pair else reversed_phrase(relation), head
+    return Sample(head, relation, tail, distilled=is_pair, is_pair=is_pair)
+
+
+def _draw_phrase(crop: Drawn, phrases: tuple[Phrase, ...], draw: int) -> Sample:
+    """The skill first, evenly, so that one with many phrases does not crowd out the others."""
+    skills = sorted({phrase.skill for phrase in phrases})
+    candidate, skill = divmod(draw, len(skills))
+    fitting = [phrase for phrase in phrases if phrase.skill == skills[skill]]
+    phrase = fitting[candidate % len(fitting)]
+    return Sample(crop, IMAGE_OF, Drawn(text_entity(phrase.text).id, phrase.text), phrase=phrase)
 
 
 def draw_subgraph(record: Record, draw: int, number: int) -> GraphSample:
@@ -59,11 +80,11 @@ def _draw_entity(entity: Entity, record: Record, draw: int) -> Drawn:
     """The modality first, evenly: one picture must not be outvoted by ten glosses."""
     candidate, wants_text = divmod(draw, 2)
     if entity.texts and (wants_text or not entity.images):
-        return Drawn(entity.id, entity.texts[candidate % len(entity.texts)])
+        return Drawn(entity.id, entity.texts[candidate % len(entity.texts)], entity.degree)
     jpeg = record.members[entity.images[candidate % len(entity.images)]]
-    return Drawn(entity.id, Picture(entity.id, partial(_load, jpeg)))
+    return Drawn(entity.id, Picture(entity.id, partial(load_stored, jpeg)), entity.degree)
 
 
-def _load(jpeg: bytes, size: int) -> Pixels:
+def load_stored(jpeg: bytes, size: int) -> Pixels:
     pixels = decode_stored(jpeg)
     return pixels if len(pixels) == size else fit(Image.fromarray(pixels), size)

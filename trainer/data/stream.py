@@ -14,14 +14,19 @@ TRIPLETS_A_SUBGRAPH = 16
 
 
 class _Part:
-    """All records of one kind, from every source, as one endless stream."""
+    """All records of one kind, from every source, as one endless stream.
+
+    Regions with phrases are among the triplets, as if they were a source of their own.
+    """
 
     def __init__(self, build: Build, kind: Kind, seed: int) -> None:
         self._build, self._salt = build, (seed, kind)
         ranges, weights = defaultdict(list), Counter[str]()
-        for shard, numbers in build.shards(kind):
-            ranges[shard.source].append(numbers)
-            weights[shard.source] += shard.triplets or shard.records
+        for shard, numbers in build.shards():
+            if shard.kind == kind or (shard.kind, kind) == ("phrases", "triplets"):
+                source = shard.source if shard.kind == kind else "phrases"
+                ranges[source].append(numbers)
+                weights[source] += shard.triplets or shard.records
         self.passes = {source: Passes(ranges[source], *self._salt, source) for source in ranges}
         self.mixture = Mixture(weights)
 
@@ -34,7 +39,15 @@ class _Part:
 
 
 class Stream:
-    def __init__(self, build: Build, batch_size: int, seed: int, subgraphs: bool = True) -> None:
+    def __init__(
+        self,
+        build: Build,
+        batch_size: int,
+        seed: int,
+        subgraphs: bool = True,
+        reverse: bool = False,
+    ) -> None:
+        self._reverse = reverse
         kinds: tuple[Kind, ...] = ("triplets", "pairs", "subgraphs")
         self._parts = {kind: _Part(build, kind, seed) for kind in kinds}
         has = {kind: bool(part.passes) for kind, part in self._parts.items()}
@@ -58,25 +71,23 @@ class Stream:
         def read(kind: Kind, places: range) -> Iterator[tuple[int, Record, int]]:
             return self._parts[kind].read(step * self.counts[kind], places)
 
-        # With no pairs to distil, a quarter of the triplets keep the model near CLIP.
+        # The teacher sees the pairs, and a quarter of the triplets too: a graph's short texts
+        # would otherwise drift far from CLIP's, and a graph alone would have nothing to hold it.
         samples = [
-            draw_triplet(record, draw)._replace(distilled=not self.counts["pairs"] and at % 4 == 0)
+            draw_triplet(record, draw, self._reverse)._replace(distilled=at % 4 == 0)
             for at, record, draw in read("triplets", triplets)
         ]
-        samples += [
-            draw_triplet(record, draw)._replace(distilled=True)
-            for _, record, draw in read("pairs", pairs)
-        ]
+        samples += [draw_triplet(record, draw) for _, record, draw in read("pairs", pairs)]
         subgraphs = read("subgraphs", share(self.counts["subgraphs"], piece, pieces))
         return samples, [draw_subgraph(record, draw, at) for at, record, draw in subgraphs]
 
     def progress(self, steps: int) -> dict[str, dict[str, float]]:
         """After so many steps: each source's triplets in the last one, and the passes over it."""
-        mix, passes = Counter[str](), {}
+        mix, passes = Counter[str](), dict[str, float]()
         for kind in ("triplets", "pairs"):
             part, count = self._parts[kind], self.counts[kind]
             before = part.mixture.taken((steps - 1) * count)
             for source, taken in part.mixture.taken(steps * count).items():
                 mix[source] += taken - before[source]
-                passes[source] = round(taken / part.passes[source].size, 4)
+                passes.setdefault(source, round(taken / part.passes[source].size, 4))
         return {"mix": dict(mix), "passes": passes}

@@ -3,7 +3,6 @@
 import json as json_format
 
 import numpy as np
-import torch
 
 from schemas import storage
 from schemas.console import say
@@ -16,7 +15,7 @@ from trainer.matching import solve
 from trainer.options import Backbone, Precision, TaskData, TaskName
 from trainer.tasks.vetting import count_truncated, read_task
 from trainer.tasks.vqa import Vqa
-from trainer.trained import Trained, load_trained
+from trainer.trained import load_pair
 
 
 def evaluate(
@@ -31,7 +30,6 @@ def evaluate(
     results: str | None,
     start: Backbone,
 ) -> None:
-    require(name == "vqa" or not results, "--results is for vqa alone.")
     world = World(default_device())
     precision = inference_precision(precision, world.device)
     task, ids = read_task(name, data, False, world)
@@ -39,7 +37,7 @@ def evaluate(
         require(results, "VQA's test answers are not public: give --results FILE for its server.")
         require(not task.skipped, "VQA's test server takes no file that lacks a question.")
         include_seen = True
-    ours, theirs = _models(checkpoint, baseline, start)
+    ours, theirs = load_pair(checkpoint, baseline, start)
 
     trained_on = ours.pictures | theirs.pictures
     unseen = [e for e in task.examples if not e.file or trained_on.isdisjoint(ids[e.file])]
@@ -50,12 +48,11 @@ def evaluate(
         "Score another --split, build with --exclude, or pass --include-seen.",
     )
     task.examples = task.examples if include_seen else unseen
-    matchings, found = task.matchings(), []
+    matchings = task.matchings()
     require(not report or matchings[0].kind != "graded", f"{task.name} has no --report.")
-    for trained in (ours,) if theirs is ours or not task.is_labelled else (ours, theirs):
-        say(f"Scoring {trained.name} on {task.size()}.")
-        found.append(solve(trained.model.to(world.device), matchings, precision))
-        trained.model.cpu()
+    scored = (ours,) if theirs is ours or not task.is_labelled else (ours, theirs)
+    say(f"Scoring {' and '.join(trained.name for trained in scored)} on {task.size()}.")
+    found = solve([trained.model.to(world.device) for trained in scored], matchings, precision)
 
     metrics = [task.metrics(found[0]), task.metrics(found[-1])]
     everyone = np.ones(len(task.examples))
@@ -83,17 +80,3 @@ def evaluate(
         storage.write_bytes(results, json_format.dumps(task.predictions(found[0])).encode())
     if report:
         write_examples(report, comparison, matchings, found[0], found[-1])
-
-
-def _models(
-    checkpoint: str | None, baseline: str | None, start: Backbone
-) -> tuple[Trained, Trained]:
-    """Whichever is not given is the CLIP that the other started from, unless flags name one."""
-    loaded = {url: load_trained(url) for url in dict.fromkeys((checkpoint, baseline)) if url}
-    if loaded and start == Backbone():
-        start = next(iter(loaded.values())).origin
-    if checkpoint and baseline:
-        return loaded[checkpoint], loaded[baseline]
-    torch.manual_seed(0)  # for a backbone with random weights
-    clip = load_trained(None, start)
-    return loaded.get(checkpoint or "", clip), loaded.get(baseline or "", clip)

@@ -7,6 +7,7 @@ from typing import Any
 
 import open_clip
 import torch
+from msgspec.structs import replace
 from open_clip.pretrained import download_pretrained
 from safetensors import SafetensorError
 
@@ -22,18 +23,28 @@ TINY_CLIP: dict[str, Any] = {
     "vision_cfg": {"image_size": 48, "patch_size": 12, "width": 64, "head_width": 16, "layers": 2},
     "text_cfg": {"context_length": 77, "vocab_size": 49408, "width": 64, "heads": 4, "layers": 2},
 }
+LONE_RADIUS = 0.05  # which keeps a cosine of 0.9987 to the towers' embedding
 TINY_FUSION: dict[str, Any] = {"fusion_width": 64, "fusion_layers": 2, "fusion_heads": 4}
 
 
-def start_model(backbone: str, pretrained: str | None, relations: Sequence[str]) -> KnowledgeClip:
+def start_model(
+    backbone: str, pretrained: str | None, relations: Sequence[str], fusion: str = "full"
+) -> KnowledgeClip:
     """A model whose Y equals CLIP's embedding. With no `pretrained`, the towers are random."""
     config = _configure(PRESETS.get(backbone, backbone), pretrained, tuple(relations))
+    if fusion == "small":
+        width = config.clip["embed_dim"] // 2
+        sizes = {"fusion_width": width, "fusion_layers": 1, "fusion_heads": max(width // 64, 1)}
+        config = replace(config, **sizes, lone_radius=LONE_RADIUS)
     return KnowledgeClip(config, starting_clip(config))
 
 
 def starting_clip(config: ModelConfig) -> open_clip.CLIP:
     if config.pretrained is None:
-        return open_clip.CLIP(**config.clip)
+        clip = open_clip.CLIP(**config.clip)
+        if config.backbone == "tiny":  # or it takes thousands of steps to tell left from right
+            clip.visual.positional_embedding.data *= 4
+        return clip
     clip = empty_clip(config)
     tag = open_clip.get_pretrained_cfg(config.backbone, config.pretrained)
     try:

@@ -15,6 +15,7 @@ class ModelConfig(Struct, frozen=True):
     fusion_width: int = 1024
     fusion_layers: int = 4
     fusion_heads: int = 16
+    lone_radius: float | None = None  # how far the fusion may move the Y of a lone entity
 
     @property
     def image_size(self) -> int:

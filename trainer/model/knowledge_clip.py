@@ -12,10 +12,12 @@ from torch import Tensor, nn
 from trainer.model.config import ModelConfig
 from trainer.model.fusion import Fusion
 from trainer.model.packed import compile_blocks
-from trainer.model.queries import FusionInputs, Inputs, Packer
+from trainer.model.queries import FusionInputs, Inputs, Packer, TowerInputs
+from trainer.model.tower_memory import TowerMemory
 from trainer.model.towers import Encoded, Towers
 
 FIRST_SCALE, MAX_SCALE = 30, 100
+FIRST_BOUNDED_SCALE = 70  # candidates that can hardly move must be told apart by less
 
 
 class KnowledgeClip(nn.Module):
@@ -26,16 +28,22 @@ class KnowledgeClip(nn.Module):
         self.towers = Towers(config, clip)
         self.fusion = Fusion(config, self.towers.image_width, self.towers.text_width)
         # Zero, so that training starts from CLIP's embeddings instead of wrecking them.
-        self.projection = nn.Parameter(torch.zeros(config.clip["embed_dim"], width))
+        # Queries with a picture have the second, so that a graph of texts leaves pictures alone.
+        self.projection = nn.Parameter(torch.zeros(2, config.clip["embed_dim"], width))
         self.relation_hidden = nn.Sequential(nn.Linear(width, width), nn.GELU())
         self.relation_weight = nn.Parameter(torch.randn(len(config.relations), width) * 0.02)
         self.relation_bias = nn.Parameter(torch.zeros(len(config.relations)))
         self.gate = nn.Linear(width, 1)
-        self.log_scale = nn.Parameter(torch.tensor(math.log(FIRST_SCALE)))
+        scale = FIRST_BOUNDED_SCALE if config.lone_radius else FIRST_SCALE
+        self.log_scale = nn.Parameter(torch.tensor(math.log(scale)))
+        self.tower_memory: TowerMemory | None = None
 
     def forward(self, inputs: Inputs) -> dict[str, Tensor]:
         """Y or R for each named list of queries that was packed."""
-        return self.fuse(self.towers(inputs.towers), inputs.fusion)
+        return self.fuse(self.encode(inputs.towers), inputs.fusion)
+
+    def encode(self, inputs: TowerInputs) -> Encoded:
+        return (self.tower_memory or self.towers)(inputs)
 
     def fuse(
         self, encoded: Encoded, inputs: FusionInputs, bypass: bool = False
@@ -45,10 +53,19 @@ class KnowledgeClip(nn.Module):
         answers = {}
         if not bypass:
             read = self.fusion(encoded, inputs)
-            y = y + F.linear(read, self.projection) * read.shape[1] ** -0.5
+            y = y + self._correction(read, inputs)
             answers = {name: read.index_select(0, rows) for name, rows in inputs.r.items()}
         y = F.normalize(y)
         return answers | {name: y.index_select(0, rows) for name, rows in inputs.y.items()}
+
+    def _correction(self, read: Tensor, inputs: FusionInputs) -> Tensor:
+        of_texts, of_pictures = F.linear(read, self.projection.flatten(0, 1)).chunk(2, 1)
+        shift = torch.where(inputs.has_picture[:, None], of_pictures, of_texts)
+        shift = shift.float() * read.shape[1] ** -0.5
+        if radius := self.config.lone_radius:
+            excess = shift.square().sum(1) * inputs.is_lone / radius**2
+            shift = shift * (1 + excess[:, None]).rsqrt()
+        return shift
 
     def relation_logits(self, r: Tensor) -> Tensor:
         return F.linear(self.relation_hidden(r), self.relation_weight, self.relation_bias).float()

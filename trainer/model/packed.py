@@ -31,45 +31,56 @@ class Packing(NamedTuple):
         )
 
 
+class Shared(NamedTuple):
+    """Causal sequences that begin alike have the same values there, so those are rows only once."""
+
+    rows: Tensor  # [T], each token's row
+    tokens: Tensor  # for each row, one of its tokens
+
+
 def run_blocks(
     blocks: Sequence[nn.Module] | nn.ModuleList,
     x_TW: Tensor,
     packing: Packing,
     *,
-    causal: bool = False,
+    causal: Shared | None = None,
     read_N: Tensor | None = None,
     drop_path: float = 0.0,
     recompute: bool = False,
 ) -> Tensor:
     """All tokens; or with `read_N`, one a sequence, which is then all that the last block computes.
 
-    A token read from a causal sequence must be its last.
+    `causal` sequences come as their shared rows, and a token read from one must be its last.
     """
     for depth, block in enumerate(blocks, 1):
-        arguments = (
-            block,
-            x_TW,
-            packing,
-            causal,
-            read_N if depth == len(blocks) else None,
-            drop_path,
-        )
+        read = read_N if depth == len(blocks) else None
+        if causal and read is not None:
+            x_TW, causal = x_TW.index_select(0, causal.rows), None
+        arguments = block, x_TW, packing, causal, read, drop_path
         if recompute and torch.is_grad_enabled():
             x_TW = checkpoint(_run_block, *arguments, use_reentrant=False)
         else:
             x_TW = _run_block(*arguments)
-    return x_TW
+    return x_TW.index_select(0, causal.rows) if causal else x_TW
 
 
 def _run_block(
-    block: Any, x: Tensor, packing: Packing, causal: bool, read: Tensor | None, drop_path: float
+    block: Any,
+    x: Tensor,
+    packing: Packing,
+    causal: Shared | None,
+    read: Tensor | None,
+    drop_path: float,
 ) -> Tensor:
     project, finish = getattr(block, "compiled_halves", (_project, _finish))
     if read is not None and not x.is_cuda:
         attended = _attend_unprojected(block, x, packing, read).flatten(1)
+    elif causal:
+        q, k, v = (rows.index_select(0, causal.rows) for rows in project(block, x, read))
+        attended = attend(q, k, v, packing, True).flatten(1).index_select(0, causal.tokens)
     else:
         q, k, v = project(block, x, read)
-        attended = attend(q, k, v, packing, causal and read is None).flatten(1)
+        attended = attend(q, k, v, packing, False).flatten(1)
     kept = None
     if drop_path:
         kept = F.dropout(x.new_ones(len(packing.starts) - 1, 2), drop_path)

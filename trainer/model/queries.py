@@ -6,6 +6,7 @@ This is all index work, done in the loader's workers, so a training step loops o
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from torch import Tensor
 
 from schemas.pictures import Pixels
 from trainer.model.config import ModelConfig
-from trainer.model.packed import Packing
+from trainer.model.packed import Packing, Shared
 
 # Rows of the fusion's learned marks. The first two are also tokens in their own right.
 READ_OUT, MASK, HEAD, RELATION, TAIL = range(5)
@@ -50,9 +51,14 @@ class Query(NamedTuple):
 
 class TowerInputs(NamedTuple):
     images: Tensor  # [pictures, size, size, 3], uint8
-    tokens: Tensor  # of all texts, end to end
-    positions: Tensor  # of each token in its text
+    tokens: Tensor  # the last of each distinct beginning of a text
+    positions: Tensor  # of that token in its text
+    shared: Shared
     packing: Packing
+
+    def texts(self) -> list[tuple[int, ...]]:
+        tokens = self.tokens[self.shared.rows].tolist()
+        return [tuple(tokens[a:b]) for a, b in pairwise(self.packing.starts.tolist())]
 
 
 class FusionInputs(NamedTuple):
@@ -61,6 +67,8 @@ class FusionInputs(NamedTuple):
     packing: Packing
     read: Tensor  # for each sequence, the token to read
     entities: Tensor  # [sequences, 2]: rows in [absent, pictures, texts] of the head and the tail
+    has_picture: Tensor  # for each sequence
+    is_lone: Tensor  # it has one entity and no relation
     y: dict[str, Tensor]  # for each named list of Y queries, their sequences
     r: dict[str, Tensor]
 
@@ -106,9 +114,11 @@ class Packer:
 
     def distinct(self, parts: Iterable[Part]) -> list[Part]:
         """Each once, in the order that the towers return them: pictures, then texts by length."""
-        return sorted(
-            dict.fromkeys(parts), key=lambda p: 0 if isinstance(p, Picture) else self.length(p)
-        )
+        return sorted(dict.fromkeys(parts), key=self._order)
+
+    def _order(self, part: Part) -> tuple[int, tuple[int, ...]]:
+        tokens = () if isinstance(part, Picture) else self.tokens(part)
+        return len(tokens), tokens
 
     def pack_parts(self, parts: Sequence[Part], each: Callable[..., Iterable] = map) -> TowerInputs:
         """`each` maps the loading over the pictures: a thread pool's `map` does it in parallel."""
@@ -134,6 +144,8 @@ class Packer:
         asked = {name: [(q, name in r) for q in group] for name, group in queries.items()}
         distinct = list(dict.fromkeys(item for group in asked.values() for item in group))
         distinct.sort(key=lambda item: spans[item[0].head][1] + spans[item[0].tail][1])
+        sequence = {item: number for number, item in enumerate(distinct)}
+
         # Each sequence is four runs of rows. A relation is one token: its text's end mark.
         runs = np.array(
             [
@@ -145,8 +157,9 @@ class Packer:
         firsts, lengths = runs[..., 0], runs[..., 1]
         packing = Packing.of(lengths.sum(1).tolist())
         at_relation = np.array([reads_r for _, reads_r in distinct], bool)
-        sequence = {item: number for number, item in enumerate(distinct)}
         found = {name: longs([sequence[item] for item in group]) for name, group in asked.items()}
+        entities = longs([(numbers[q.head], numbers[q.tail]) for q, _ in distinct]).view(-1, 2)
+        pictures = sum(isinstance(part, Picture) for part in parts)
         return FusionInputs(
             rows=longs(np.repeat(firsts, lengths.ravel()) + _offsets(lengths.ravel())),
             roles=longs(
@@ -154,16 +167,25 @@ class Packer:
             ),
             packing=packing,
             read=packing.starts[:-1] + longs(at_relation * (1 + lengths[:, 1])),
-            entities=longs([(numbers[q.head], numbers[q.tail]) for q, _ in distinct]).view(-1, 2),
+            entities=entities,
+            has_picture=((entities > 0) & (entities <= pictures)).any(1),
+            is_lone=longs([query.count(None) == 2 for query, _ in distinct]).bool(),
             y={name: rows for name, rows in found.items() if name not in r},
             r={name: rows for name, rows in found.items() if name in r},
         )
 
 
 def pack_tokens(images: Tensor, texts: Sequence[Sequence[int]]) -> TowerInputs:
-    lengths = [len(text) for text in texts]
-    tokens = longs([token for text in texts for token in text])
-    return TowerInputs(images, tokens, longs(_offsets(lengths)), Packing.of(lengths))
+    beginnings: dict[tuple[int, int], int] = {}  # a row, by the row before it and its token
+    rows = []
+    for text in texts:
+        row = -1
+        for token in text:
+            rows.append(row := beginnings.setdefault((row, token), len(beginnings)))
+    lengths, firsts = [len(text) for text in texts], np.unique(rows, return_index=True)[1]
+    tokens, positions = [token for _, token in beginnings], _offsets(lengths)[firsts]
+    shared = Shared(longs(rows), longs(firsts))
+    return TowerInputs(images, longs(tokens), longs(positions), shared, Packing.of(lengths))
 
 
 def _offsets(lengths: Sequence[int] | np.ndarray) -> np.ndarray:

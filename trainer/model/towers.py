@@ -17,6 +17,22 @@ class Encoded(NamedTuple):
     image_tokens: Tensor  # every picture's patches, end to end
     text_tokens: Tensor
 
+    def split(self, text_lengths: list[int]) -> list[tuple[Tensor, Tensor]]:
+        """The embedding and the tokens of each picture and text."""
+        pictures = len(self.embeddings) - len(text_lengths)
+        patches = self.image_tokens.tensor_split(pictures) if pictures else ()
+        words = self.text_tokens[: sum(text_lengths)].split(text_lengths)
+        return list(zip(self.embeddings, [*patches, *words], strict=True))
+
+    def joined(self, parts: list[tuple[Tensor, Tensor]], pictures: int) -> "Encoded":
+        """The inverse of `split`, for other parts: so many pictures, then texts."""
+        tokens = [found for _, found in parts]
+        return Encoded(
+            torch.stack([embedding for embedding, _ in parts]),
+            torch.cat([self.image_tokens[:0], *tokens[:pictures]]),
+            torch.cat([self.text_tokens[:0], *tokens[pictures:]]),
+        )
+
 
 class Towers(nn.Module):
     mean: Tensor
@@ -31,6 +47,14 @@ class Towers(nn.Module):
         for name in ("mean", "std"):
             values = torch.tensor(getattr(config, name), device="cpu").view(3, 1, 1)
             self.register_buffer(name, values, persistent=False)
+
+    def equals(self, other: "Towers") -> bool:
+        ours, theirs = self.state_dict(), other.state_dict()
+        return (
+            repr(self.clip) == repr(other.clip)  # QuickGELU is not among the weights
+            and self.mean.equal(other.mean)
+            and all(ours[name].equal(theirs[name]) for name in ours)
+        )
 
     def normalize(self, images: Tensor) -> Tensor:
         """From stored pixels, which travel to the device as uint8, to CLIP's input."""
@@ -55,7 +79,7 @@ class Towers(nn.Module):
                 clip.token_embedding(inputs.tokens)
                 + F.embedding(inputs.positions, clip.positional_embedding),
                 inputs.packing,
-                causal=True,
+                causal=inputs.shared,
                 read_N=None if keep_tokens else ends,
                 recompute=clip.transformer.grad_checkpointing,
             )

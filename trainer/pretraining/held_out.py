@@ -75,7 +75,7 @@ def _score(model: KnowledgeClip, samples: list[Sample], precision: Precision) ->
     heads, tails = identities([s.head for s in samples]), identities([s.tail for s in samples])
     alike = same_modality(tails, tails)
     repeats = (same_entity(tails, tails) & alike).tril(-1).any(1)
-    rivals = alike & ~repeats & ~no_negatives(heads, relations, tails)
+    rivals = alike & ~repeats & ~no_negatives(heads, relations, tails, tails)
     rank = ranks(asked @ tails_y.T, torch.eye(len(samples), dtype=torch.bool), rivals)
     guessed = model.relation_logits(r).argmax(1).cpu()
     return {

@@ -1,6 +1,6 @@
 """The four losses, each a mean over the global batch.
 
-B: triplets, N: subgraph nodes, P: image-text pairs, E: embedding width.
+B: triplets, N: subgraph nodes, E: embedding width.
 """
 
 from typing import NamedTuple
@@ -16,7 +16,10 @@ class Ends(NamedTuple):
     """Embeddings of entities, with what decides which of them may be contrasted."""
 
     y: Tensor
-    identities: Tensor  # [rows, 3]: a hash of the id, a hash of what was drawn, 1 for a picture
+    identities: Tensor  # [rows, 4]: hashes of the id and of what was drawn, 1 for a picture, degree
+
+    def followed_by(self, others: "Ends") -> "Ends":
+        return Ends(torch.cat([self.y, others.y]), torch.cat([self.identities, others.identities]))
 
 
 def same_entity(a: Tensor, b: Tensor) -> Tensor:
@@ -32,10 +35,10 @@ def _through(first: Tensor, second: Tensor) -> Tensor:
     return first.float() @ second.float() > 0
 
 
-def no_negatives(heads: Tensor, relations: Tensor, tails: Tensor) -> Tensor:
-    """[i, j] is true if tail j completes query i somewhere in the batch, or is its head."""
+def no_negatives(heads: Tensor, relations: Tensor, tails: Tensor, candidates: Tensor) -> Tensor:
+    """[i, j] is true if candidate j completes query i somewhere in the batch, or is its head."""
     same_query = same_entity(heads, heads) & (relations[:, None] == relations)
-    return _through(same_query, same_entity(tails, tails)) | same_entity(heads, tails)
+    return _through(same_query, same_entity(tails, candidates)) | same_entity(heads, candidates)
 
 
 def info_nce(logits: Tensor, negatives: Tensor) -> Tensor:
@@ -44,15 +47,35 @@ def info_nce(logits: Tensor, negatives: Tensor) -> Tensor:
     return -logits.masked_fill(~(negatives | answers), -torch.inf).log_softmax(1).diagonal().sum()
 
 
-def e2e(queries: Ends, relations_B: Tensor, tails: Ends, scale: Tensor) -> Tensor:
-    """Y(h,r,-) against Y(-,-,t), both ways, among candidates of the true answer's modality."""
-    logits = scale * queries.y @ tails.y.T
-    negatives = ~no_negatives(queries.identities, relations_B, tails.identities)
-    forward = info_nce(logits, negatives & same_modality(tails.identities, tails.identities))
-    backward = info_nce(
-        logits.T, negatives.T & same_modality(queries.identities, queries.identities)
+def e2e(
+    queries: Ends,
+    relations_B: Tensor,
+    negated_B: Tensor,
+    tails: Ends,
+    rivals: Ends,
+    near_misses: Ends,
+    scale: Tensor,
+) -> Tensor:
+    """Y(h,r,-) against Y(-,-,t), both ways, among candidates of the true answer's modality.
+
+    `rivals` are further candidates for all queries. A near miss has its region's identity, and is
+    a candidate for that region alone. A negated phrase meets nothing but its near misses.
+    """
+    count, heads, candidates = len(queries.y), queries.identities, tails.followed_by(rivals)
+    logits = scale * queries.y @ candidates.y.T
+    negatives = ~no_negatives(heads, relations_B, tails.identities, candidates.identities)
+    negatives &= (negated_B[:, None] == 0) & (F.pad(negated_B, (0, len(rivals.y))) == 0)
+    backward = info_nce(logits[:, :count].T, negatives[:, :count].T & same_modality(heads, heads))
+    # A batch holds an entity as often as its degree. Uncorrected, the model would learn to rank
+    # common answers no higher than rare ones (Yi et al. 2019).
+    logits = logits - candidates.identities[:, 3].log()
+    negatives = negatives & same_modality(tails.identities, candidates.identities)
+    own_misses = same_entity(heads, near_misses.identities) & (tails.identities[:, 2:3] == 0)
+    forward = info_nce(
+        torch.cat([logits, scale * queries.y @ near_misses.y.T], 1),
+        torch.cat([negatives, own_misses], 1),
     )
-    return (forward + backward) / (2 * len(logits))
+    return (forward + backward) / (2 * count)
 
 
 def e2r(logits: Tensor, relations_B: Tensor) -> Tensor:
@@ -75,22 +98,27 @@ def g2e(
     features_NE: Tensor, nodes: Ends, subgraphs_N: Tensor, tails: Ends, scale: Tensor
 ) -> Tensor:
     """A node's graph feature against its Y(-,-,t), other subgraphs' nodes and the batch's tails."""
-    candidates = torch.cat([nodes.identities, tails.identities])
+    y, candidates = nodes.followed_by(tails)
     # A node of this subgraph is no negative, wherever else in the batch it turns up.
     own = _through(subgraphs_N[:, None] == subgraphs_N, same_entity(nodes.identities, candidates))
-    logits = scale * features_NE @ torch.cat([nodes.y, tails.y]).T
+    logits = scale * features_NE @ y.T
     negatives = ~own & same_modality(nodes.identities, candidates)
     return info_nce(logits, negatives) / max(len(logits), 1)
 
 
-def kd_similarity(student_P2E: Tensor, teacher_P2E: Tensor, teacher_scale: Tensor) -> Tensor:
-    """KL from the teacher's image-text similarities to ours, averaged over both directions."""
-    ours, taught = (teacher_scale * x[:, 0] @ x[:, 1].T for x in (student_P2E, teacher_P2E))
-    total = sum(
-        F.kl_div(ours.log_softmax(axis), taught.log_softmax(axis), reduction="sum", log_target=True)
-        for axis in (0, 1)
+def kd_similarity(student: Tensor, teacher: Tensor, ends: Tensor, teacher_scale: Tensor) -> Tensor:
+    """KL from the teacher's image-text similarities to ours, averaged over both directions.
+
+    `ends` marks the pairs' pictures with 1 and their captions with 2. It is applied as a mask,
+    since picking rows would wait for the device.
+    """
+    across = ends[:, None] * ends == 2
+    ours, taught = (
+        (teacher_scale * x @ x.T).masked_fill(~across, -1e4).log_softmax(1)
+        for x in (student, teacher)
     )
-    return torch.as_tensor(total) / max(2 * len(ours), 1)
+    total = F.kl_div(ours, taught, reduction="sum", log_target=True)
+    return total / (ends > 0).sum().clamp(min=1)
 
 
 def kd_cosine(student: Tensor, teacher: Tensor) -> Tensor:

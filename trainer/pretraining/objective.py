@@ -13,23 +13,24 @@ from trainer.pretraining.losses import Ends
 
 
 class Pretraining(Objective):
-    def __init__(
-        self, model: KnowledgeClip, teacher: Towers | None, weights: LossWeights, has_pairs: bool
-    ) -> None:
+    def __init__(self, model: KnowledgeClip, teacher: Towers | None, weights: LossWeights) -> None:
         super().__init__()
-        self.model, self.weights, self.has_pairs = model, weights, has_pairs
+        self.model, self.weights = model, weights
         self.teacher = teacher and teacher.requires_grad_(False)
 
     def forward(self, batch: Batch) -> Features:
         model = self.model
-        answers = model(batch.inputs)
+        encoded = model.encode(batch.inputs.towers)
+        answers = model.fuse(encoded, batch.inputs.fusion)
         gates = model.gate(answers.pop("edges")).float().sigmoid()[:, 0]
         features = {
             "relation_logits": model.relation_logits(answers.pop("links")),
             "graph_features": losses.graph_features(answers["nodes"], gates, batch.walks),
             "log_scale": model.log_scale.repeat(1),
         }
-        if self.teacher is not None:
+        if self.teacher is model.towers:
+            features["teacher"] = encoded.embeddings[batch.taught.student_rows]
+        elif self.teacher is not None:
             taught = batch.taught
             inputs = taught.texts._replace(images=batch.inputs.towers.images[taught.pictures])
             with torch.no_grad():
@@ -43,9 +44,13 @@ class Pretraining(Objective):
         queries = Ends(features["queries"], features["head_identities"])
         tails = Ends(features["tails"], features["tail_identities"])
         nodes = Ends(features["nodes"], features["node_identities"])
+        rivals = Ends(features["rivals"], features["rival_identities"])
+        misses = Ends(features["near_misses"], features["near_miss_identities"])
         logits = features["relation_logits"]
         terms = {
-            "e2e": losses.e2e(queries, relations, tails, scale),
+            "e2e": losses.e2e(
+                queries, relations, features["negated"], tails, rivals, misses, scale
+            ),
             "e2r": losses.e2r(logits, relations),
             "g2e": losses.g2e(
                 features["graph_features"], nodes, features["subgraphs"], tails, scale
@@ -61,9 +66,6 @@ class Pretraining(Objective):
         student = features["student"]
         if self.teacher is None:
             return student.new_zeros(())
-        teacher = features["teacher"]
-        loss = losses.kd_cosine(student, teacher)
-        if self.has_pairs:
-            ours, taught = (rows.unflatten(0, (-1, 2)) for rows in (student, teacher))
-            loss = loss + losses.kd_similarity(ours, taught, self.teacher.clip.logit_scale.exp())
-        return loss
+        teacher, scale = features["teacher"], self.teacher.clip.logit_scale.exp()
+        similarity = losses.kd_similarity(student, teacher, features["pair_ends"], scale)
+        return losses.kd_cosine(student, teacher) + similarity

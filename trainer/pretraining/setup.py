@@ -4,10 +4,10 @@ from dataclasses import asdict
 from functools import partial
 
 from schemas import storage
-from schemas.hashing import stable_hash
 from schemas.manifest import TRAINED_PICTURES
 from schemas.picture_ids import decode_ids
 from schemas.reader import Build
+from schemas.relations import reversed_phrase
 from trainer.data.collate import Batch, collate
 from trainer.data.stream import Stream
 from trainer.hardware import World, join_world
@@ -20,6 +20,7 @@ from trainer.options import Backbone, Execution, LossWeights, Recipe
 from trainer.pretraining import held_out
 from trainer.pretraining.objective import Pretraining
 from trainer.run import Run
+from trainer.trained import build_checksum
 
 
 def pretrain(
@@ -27,21 +28,22 @@ def pretrain(
     output: str,
     init: str | None,
     evaluate_every: int,
+    reverse: bool,
     start: Backbone,
     recipe: Recipe,
     weights: LossWeights,
     execution: Execution,
 ) -> None:
     build = Build(shards)
-    stream = Stream(build, recipe.batch_size, recipe.seed, subgraphs=weights.g2e_weight > 0)
-    checksum = stable_hash(*(shard.sha256 for shard in build.manifest.shards))
+    stream = Stream(build, recipe.batch_size, recipe.seed, weights.g2e_weight > 0, reverse)
     with join_world() as world:
         run = Run(
             output,
             recipe,
             execution,
             world,
-            shards=f"the build with checksum {checksum:016x}",
+            shards=build_checksum(build),
+            reverse=reverse,
             init=init,
             **start.identity,
             **asdict(weights),
@@ -52,12 +54,15 @@ def pretrain(
         trained = run.start(init, start)
         trained.pictures |= decode_ids(build.table_bytes(TRAINED_PICTURES))
         model = trained.model
-        model.adopt_relations(build.manifest.relations)
-        teacher = _teacher(model) if weights.kd_weight else None
+        phrases = build.manifest.relations
+        model.adopt_relations([*phrases, *(reversed_phrase(p) for p in phrases if reverse)])
+        teacher = (
+            _teacher(model, recipe.freeze == "both" and not init) if weights.kd_weight else None
+        )
         _describe(stream, teacher, world)
         dev = held_out.dev_samples(build) if world.leads else {}
         course = Course(
-            Pretraining(model, teacher, weights, has_pairs=stream.counts["pairs"] > 0),
+            Pretraining(model, teacher, weights),
             prepare=Batches(stream, model),
             details=stream.progress,
             evaluate=partial(held_out.score, model, dev, execution.precision),
@@ -76,14 +81,18 @@ class Batches:
         self._classes = {phrase: number for number, phrase in enumerate(model.config.relations)}
 
     def __call__(self, step: int, piece: int, pieces: int) -> Batch:
-        return collate(*self._stream.samples(step, piece, pieces), self._packer, self._classes)
+        samples, has_pairs = (
+            self._stream.samples(step, piece, pieces),
+            self._stream.counts["pairs"] > 0,
+        )
+        return collate(*samples, self._packer, self._classes, has_pairs)
 
 
-def _teacher(model: KnowledgeClip) -> Towers | None:
+def _teacher(model: KnowledgeClip, stays_clip: bool) -> Towers | None:
     config = model.config
     if config.pretrained is None:
         return None
-    return Towers(config, starting_clip(config)).eval()
+    return model.towers if stays_clip else Towers(config, starting_clip(config)).eval()
 
 
 def _describe(stream: Stream, teacher: Towers | None, world: World) -> None:

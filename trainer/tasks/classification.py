@@ -50,6 +50,8 @@ class Classification(Task):
         by_split: dict[str, list[File]] = {}
         for file in sources.pictures(lambda file: file, unneeded):
             by_split.setdefault(_split(file) or "all", []).append(file)
+        if self.split == "all" and len(by_split) > 1:
+            return {"all": [file for name in by_split if name != "all" for file in by_split[name]]}
         if by_split and self.split not in by_split:  # one split may be unpacked and another not
             for file in sources.pictures(
                 lambda f: f if _split(f) == self.split else None, unneeded

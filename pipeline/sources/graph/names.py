@@ -57,7 +57,7 @@ class Entities:
         name = tidy(cell)
         if name in self.texts:
             return LISTED + name
-        if len(alike := self._by_lower_case.get(name.lower(), ())) == 1:
+        if len(alike := self._by_lower_case.get(name.lower(), [])) == 1:
             return LISTED + alike[0]
         if name.lower().endswith(SUFFIXES):
             self.texts[name], self._by_lower_case[name.lower()] = (), [name]
@@ -77,7 +77,7 @@ class Entities:
 
     def _read(self, file: File) -> None:
         ledger, seed = self._planning.ledger, self._planning.settings.seed
-        texts, paths = defaultdict(list), defaultdict(set)
+        texts, paths = defaultdict[str, list[str]](list), defaultdict[str, set[str]](set)
         for place, cells, fault in Table(file, ENTITY_COLUMNS, ["id"], order=["id", "text"]):
             id, path = tidy(cells.pop("id")), cells.pop("image", "")
             if fault or not id:

@@ -1,0 +1,106 @@
+"""Link prediction against plain loops over the tars and the public API."""
+
+import io
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from helpers import build, records, refusal, triplets, write
+from PIL import Image
+from test_own_graph import build as build_graph
+
+from trainer import api, evaluate, train
+from trainer.evaluation import link_ranks
+
+
+def links(capsys, shards, *flags):
+    capsys.readouterr()
+    evaluate.main(["links", f"--data={shards}", "--json", *flags])
+    return json.loads(capsys.readouterr().out)
+
+
+@pytest.fixture(scope="module")
+def run(shards, tmp_path_factory):
+    output = tmp_path_factory.mktemp("links")
+    flags = ["--backbone=tiny", "--steps=20", "--reverse"]
+    train.main([f"--shards={shards}", f"--output={output}", *flags])
+    return output
+
+
+def middle_rank(scores, answer):
+    rivals = [score for id, score in scores.items() if id != answer]
+    return 1 + sum(x > scores[answer] for x in rivals) + rivals.count(scores[answer]) / 2
+
+
+@pytest.mark.parametrize(
+    ("source", "split", "flags"),
+    [("conceptnet", "test", []), ("visualsem", "dev", ["--by-picture"])],
+)
+def test_ranks_equal_the_plain_calculation(shards, run, capsys, monkeypatch, source, split, flags):
+    monkeypatch.setattr(link_ranks, "SCORES_AT_ONCE", 700)
+    flags = [f"--checkpoint={run}", f"--split={split}", f"--subset={source}", "--heads", *flags]
+    result = links(capsys, shards, *flags)
+    model, found, parts = api.load(run), triplets(shards, source), {}
+    for record in found:
+        for end in (record["head"], record["tail"]):
+            jpeg = "--by-picture" in flags and record["members"][end["images"][0]]
+            parts[end["id"]] = Image.open(io.BytesIO(jpeg)) if jpeg else end["texts"][0]
+    facts = [(r["head"]["id"], r["relation"], r["tail"]["id"], r["split"]) for r in found]
+    facts += [
+        (r["nodes"][e["head"]]["id"], e["relation"], r["nodes"][e["tail"]]["id"], "subgraph")
+        for r in records(shards, f"{source}/subgraphs-*")
+        for e in r["edges"]
+    ]
+    both = [*facts, *((t, f"inverse of {r}", h, s) for h, r, t, s in facts)]
+    counts = Counter((r, t) for _, r, t, s in both if s == "train")
+    expected = {"checkpoint": [], "frequency": []}
+    for head, relation, tail, _ in (fact for fact in both if fact[3] == split):
+        out = {head} | {t for h, r, t, _ in both if (h, r) == (head, relation) and t != tail}
+        left = [id for id in parts if id not in out]
+        best = model.best_tails(parts[head], relation, [parts[id] for id in left], len(left))
+        cosines = {id(part): cosine for part, cosine in best}
+        expected["checkpoint"].append(middle_rank({n: cosines[id(parts[n])] for n in left}, tail))
+        expected["frequency"].append(middle_rank({n: counts[relation, n] for n in left}, tail))
+    for role, ranks in expected.items():
+        ranks, tolerance = np.array(ranks), 0.02 if "--by-picture" in flags else 1e-5  # two resizes
+        figures = {f"hits{k}": (ranks <= k).mean() for k in (1, 3, 10)}
+        figures |= {"mrr": (1 / ranks).mean(), "head_mrr": (1 / ranks[len(ranks) // 2 :]).mean()}
+        assert {k: result[role][k] for k in figures} == pytest.approx(figures, abs=tolerance)
+    asked = [(h, r, t) for h, r, t, s in facts if s == split]
+    own = {r for _, r, _, _ in facts}
+    guesses = [
+        next(name for name, _ in model.best_relations(parts[h], parts[t], 99) if name in own)
+        for h, _, t in asked
+    ]
+    right = np.mean([guess == r for guess, (_, r, _) in zip(guesses, asked, strict=True)])
+    assert result["checkpoint"]["relation_accuracy"] == pytest.approx(right, abs=1e-6 + tolerance)
+    by_relation = result["sources"][source]["relations"]
+    assert {name: r["items"] for name, r in by_relation.items()} == Counter(r for _, r, _ in asked)
+    assert result["sources"][source]["entities"] == len(parts) and not result["notes"]
+
+
+def test_a_small_graph_by_hand(tmp_path, capsys, monkeypatch):
+    """Seven entities. Less the head and its known tail, (a, r, c) has four rivals."""
+    write(tmp_path / "in/train.csv", "a,r,b\nd,r,b\ne,r,b\nd,r,c\nf,r,g\nf,s,g\n")
+    write(tmp_path / "in/test.csv", "a,r,c\ne,r,e\n")
+    shards = build_graph(tmp_path / "in", tmp_path / "shards")
+    monkeypatch.setattr(
+        link_ranks, "answer_each", lambda models, qs, _: [torch.ones(len(qs), 2) for _ in models]
+    )
+    result = links(capsys, shards, "--backbone=tiny")
+    assert result["checkpoint"]["mrr"] == pytest.approx((1 / 3 + 0) / 2)  # all tie; a loop misses
+    assert result["frequency"] == pytest.approx(
+        {"mrr": 1 / 1.5 / 2, "hits1": 0, "hits3": 0.5, "hits10": 0.5, "relation_accuracy": 1}
+    )
+    assert "no dev triplets" in refusal(links, capsys, shards, "--split=dev")
+    assert "dev, test" in refusal(links, capsys, shards, "--split=train")
+
+
+def test_the_table_has_every_graph_and_warns_of_another_build(world, run, tmp_path, capsys):
+    other = build(world, tmp_path, "--held-out=0.3", "--seed=1")
+    evaluate.main(["links", f"--data={other}", f"--checkpoint={run}"])
+    table = capsys.readouterr().out
+    assert "was trained on other shards" in table and "is used for" in table
+    assert table.count("mrr by relation") == 3 and "visual_genome: " in table

@@ -1,0 +1,64 @@
+"""The graphs of a build, as link prediction needs them: entities, known facts and questions."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from functools import partial
+
+from schemas.pictures import Pixels
+from schemas.reader import Build
+from schemas.records import Entity, Split, Subgraph, Triplet
+from trainer.data.samples import load_stored
+from trainer.model.queries import Part, Picture
+
+RECORDS_A_READ = 256
+Fact = tuple[int, str, int]  # entities by their numbers
+
+
+@dataclass
+class Graph:
+    numbers: dict[str, int] = field(default_factory=dict)  # by id
+    parts: list[Part] = field(default_factory=list)  # what stands for each entity
+    facts: dict[Split, list[Fact]] = field(default_factory=lambda: defaultdict(list))
+    in_subgraphs: list[Fact] = field(default_factory=list)
+
+    @property
+    def relations(self) -> list[str]:
+        """The commonest in training first."""
+        counts = Counter(relation for _, relation, _ in self.facts["train"])
+        every = {relation for facts in self.facts.values() for _, relation, _ in facts}
+        return sorted(every, key=lambda relation: (-counts[relation], relation))
+
+
+def read_graph(build: Build, source: str, by_picture: bool) -> Graph:
+    """An entity is its first text, or its picture if it has no text or `by_picture` is set."""
+    graph = Graph()
+
+    def number(entity: Entity, row: int) -> int:
+        if entity.id not in graph.numbers:
+            graph.numbers[entity.id] = len(graph.parts)
+            graph.parts.append(
+                Picture(entity.id, partial(_load, build, row, entity.images[0]))
+                if entity.images and (by_picture or not entity.texts)
+                else entity.texts[0]
+            )
+        return graph.numbers[entity.id]
+
+    for kind in ("held_out", "triplets", "subgraphs"):
+        rows = [row for shard, rows in build.shards(kind) if shard.source == source for row in rows]
+        for start in range(0, len(rows), RECORDS_A_READ):
+            some = rows[start : start + RECORDS_A_READ]
+            for row, (_, (value, _)) in zip(some, build.read(some), strict=True):
+                if isinstance(value, Triplet):
+                    fact = number(value.head, row), value.relation, number(value.tail, row)
+                    graph.facts[value.split].append(fact)
+                elif isinstance(value, Subgraph):
+                    nodes = [graph.numbers.get(node.id, -1) for node in value.nodes]
+                    edges = ((nodes[e.head], e.relation, nodes[e.tail]) for e in value.edges)
+                    graph.in_subgraphs += [(h, r, t) for h, r, t in edges if min(h, t) >= 0]
+    return graph
+
+
+def _load(build: Build, row: int, member: str, size: int) -> Pixels:
+    """Read again when needed, since a graph's pictures do not fit in memory."""
+    ((_, record),) = build.read([row])
+    return load_stored(record.members[member], size)

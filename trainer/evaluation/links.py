@@ -1,0 +1,137 @@
+"""Link prediction on a build's held-out triplets, beside a baseline and relation frequencies."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from schemas.console import print_table, say
+from schemas.errors import require
+from schemas.reader import Build
+from schemas.records import Split
+from schemas.relations import reversed_phrase
+from schemas.tables import split_named
+from trainer.evaluation.graphs import read_graph
+from trainer.evaluation.intervals import paired_intervals
+from trainer.evaluation.link_ranks import LinkRanker, Outcome
+from trainer.hardware import default_device, inference_precision
+from trainer.options import Backbone, Links, Precision, TaskData
+from trainer.tasks.metrics import Metric, mean
+from trainer.trained import Trained, build_checksum, load_pair
+
+ROLES = ("checkpoint", "baseline", "frequency")
+
+
+def evaluate_links(
+    data: TaskData,
+    links: Links,
+    checkpoint: str | None,
+    baseline: str | None,
+    start: Backbone,
+    precision: Precision,
+    as_json: bool,
+) -> None:
+    build, device = Build(data.data), default_device()
+    split, sources = _choose(build, data)
+    precision = inference_precision(precision, device)
+    ours, theirs = load_pair(checkpoint, baseline, start)
+    models = [trained.model.to(device) for trained in (ours, theirs)]
+    notes = [note for trained in (ours, theirs) if (note := _other_build(trained, build))]
+    groups, found, entities = [], [], {}
+    for source in sources:
+        graph = read_graph(build, source, links.by_picture)
+        ranker, entities[source] = LinkRanker(graph, split, links.heads), len(graph.parts)
+        say(f"Ranking {len(ranker.facts):,} triplets of {source} among {entities[source]:,}.")
+        found.append([*ranker.by_models(models, precision), ranker.by_frequency()])
+        groups += [(source, relation) for _, relation, _ in ranker.facts]
+    known = ours.model.config.relations
+    if links.heads and known and reversed_phrase(groups[0][1]) not in known:
+        notes.append("The checkpoint was not trained with --reverse, so heads are new to it.")
+
+    outcomes = [
+        Outcome(*map(np.concatenate, zip(*parts, strict=True)))
+        for parts in zip(*found, strict=True)
+    ]
+    of_source, of_relation = np.array(groups).T
+    result: dict[str, Any] = _summary(outcomes, np.ones(len(groups), bool), intervals=True) | {
+        "task": "links",
+        "split": split,
+        "precision": precision,
+        "models": {"checkpoint": ours.name, "baseline": theirs.name},
+        "notes": notes,
+        "sources": {},
+    }
+    for source in sources:
+        own = of_source == source
+        relations = {
+            str(name): _summary(outcomes, own & (of_relation == name))
+            for name in np.unique(of_relation[own])
+        }
+        result["sources"][source] = _summary(outcomes, own, intervals=True) | {
+            "entities": entities[source],
+            "relations": relations,
+        }
+    if as_json:
+        print(json.dumps(result))
+    else:
+        _print(result)
+
+
+def _choose(build: Build, data: TaskData) -> tuple[Split, list[str]]:
+    named = split_named(data.split or "test")
+    require(named in ("val", "test"), f"--split {data.split} is not one of: dev, test.")
+    split: Split = "test" if named == "test" else "dev"
+    having = [name for name, s in build.manifest.sources.items() if getattr(s.counts, split)]
+    require(having, f"{build.url} holds no {split} triplets. Build a graph with --held-out.")
+    require(
+        data.subset in (None, *having),
+        f"--subset {data.subset} is not one of: {', '.join(having)}.",
+    )
+    return split, [data.subset] if data.subset else having
+
+
+def _other_build(trained: Trained, build: Build) -> str | None:
+    if trained.build in (None, build_checksum(build)):
+        return None
+    return f"{trained.name} was trained on other shards, which may hold these triplets."
+
+
+def _metrics(outcome: Outcome, rows: np.ndarray) -> dict[str, Metric]:
+    """Shares from 0 to 1, as link prediction is published. With heads, of both ends together."""
+    ranks = outcome.ranks[rows]
+    values = {"mrr": (1 / ranks).mean(1), **{f"hits{k}": (ranks <= k).mean(1) for k in (1, 3, 10)}}
+    if ranks.shape[1] > 1:
+        values |= {"tail_mrr": 1 / ranks[:, 0], "head_mrr": 1 / ranks[:, 1]}
+    values["relation_accuracy"] = outcome.relation_right[rows]
+    return {name: mean(value / 100) for name, value in values.items()}
+
+
+def _summary(outcomes: list[Outcome], rows: np.ndarray, intervals: bool = False) -> dict[str, Any]:
+    count, sides = int(rows.sum()), [_metrics(outcome, rows) for outcome in outcomes]
+    summary: dict[str, Any] = {
+        role: {name: metric(np.ones(count)) for name, metric in metrics.items()}
+        for role, metrics in zip(ROLES, sides, strict=True)
+    }
+    if intervals:
+        summary["interval"] = paired_intervals(sides[0], sides[1], range(count))
+        summary["frequency_interval"] = paired_intervals(sides[0], sides[2], range(count))
+    return summary | {"items": count}
+
+
+def _print(result: dict[str, Any]) -> None:
+    print(f"links, {result['split']}: filtered, in {result['precision']}.")
+    print("\n".join([*(f"{role}: {n}" for role, n in result["models"].items()), *result["notes"]]))
+    for source, found in result["sources"].items():
+        print(f"\n{source}: {found['items']:,} triplets, {found['entities']:,} entities")
+        rows = [
+            [name, *(f"{found[role][name]:.4f}" for role in ROLES)]
+            + ["{:+.4f} to {:+.4f}".format(*found[k][name]) for k in found if "interval" in k]
+            for name in found["checkpoint"]
+        ]
+        print_table(["metric", *ROLES, "95%: gain on baseline", "95%: gain on frequency"], rows)
+        print()
+        relations = sorted(found["relations"].items(), key=lambda item: -item[1]["items"])
+        print_table(
+            ["mrr by relation", "triplets", *ROLES],
+            [[name, r["items"], *(f"{r[x]['mrr']:.4f}" for x in ROLES)] for name, r in relations],
+        )
