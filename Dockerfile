@@ -6,7 +6,7 @@ FROM python:3.11-slim AS worker
 COPY --from=apache/beam_python3.11_sdk:2.79.0 /opt/apache/beam /opt/apache/beam
 COPY beam_requirements.txt /tmp/
 RUN pip install --no-cache-dir --requirement /tmp/beam_requirements.txt
-COPY pyproject.toml README.md /src/
+COPY pyproject.toml README.md LICENSE /src/
 COPY schemas /src/schemas
 COPY pipeline /src/pipeline
 RUN pip install --no-cache-dir --no-deps /src
@@ -16,7 +16,7 @@ ENTRYPOINT ["/opt/apache/beam/boot"]
 FROM python:3.11 AS trainer
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
 WORKDIR /src
-COPY pyproject.toml README.md ./
+COPY pyproject.toml README.md LICENSE ./
 COPY schemas schemas
 COPY trainer trainer
 RUN pip install --no-cache-dir ".[trainer,gcs,s3,tensorboard]"

@@ -7,12 +7,7 @@ DEMO := out/demo
 # The whole job on a small synthetic world: offline, and under three minutes on two cores.
 demo: .venv/installed
 	rm -rf $(DEMO)
-	$(BIN)/python -m pipeline.synthetic --output $(DEMO)/data
-	$(BIN)/python -m pipeline.build --input $(DEMO)/data --output $(DEMO)/shards \
-		--held-out 0.2 --triplets-per-node 3
-	$(BIN)/python -m pipeline.shards verify $(DEMO)/shards
-	$(BIN)/python -m torch.distributed.run --standalone --local-addr 127.0.0.1 trainer/train.py \
-		--shards $(DEMO)/shards --output $(DEMO)/run --backbone tiny --steps 500 --batch-size 64
+	$(BIN)/python -m pipeline.demo --output $(DEMO)
 
 test: .venv/installed
 	$(BIN)/python -m pytest

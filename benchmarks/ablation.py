@@ -1,13 +1,12 @@
 """Which losses teach negation, colour, size and position? Prints a Markdown table.
 
-Trains the tiny model on a synthetic world, for equal steps in each arm. Example:
+A tiny CLIP is trained on the pairs of a synthetic world. Each arm goes on from it for equal steps,
+as pre-training goes on from OpenAI's. Example:
 
     python benchmarks/ablation.py --output out/ablation
 """
 
 import io
-import json
-import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
@@ -31,7 +30,8 @@ ARMS = {
     "+ G2E": ("graphs",),
     "+ hard negatives": ("phrases",),
 }
-PICTURES, QUESTIONS = 2000, 400
+RECIPE = ["--backbone=tiny", "--batch-size=48", "--tower-lr=7e-4"]
+PICTURES, QUESTIONS = 3000, 400
 
 
 def accuracy(run: Path, asked: list[Question]) -> float:
@@ -50,37 +50,46 @@ def with_interval(values: np.ndarray) -> str:
 
 def main(
     output: Path,
-    steps: int = 2000,
-    batch_size: int = 64,
-    seeds: tuple[int, ...] = (0, 1, 2),
+    first_steps: int = 5000,
+    steps: int = 1200,
+    seeds: tuple[int, ...] = (1, 2, 3),
     arms: tuple[str, ...] = tuple(ARMS),
     question_seed: int = 1,
+    jobs: int = 2,
 ) -> None:
     """
     Args:
         output: For the world, the shards and the runs. Finished ones are used again.
-        steps: Of each run.
-        batch_size: Of each run.
+        first_steps: Of the CLIP that all arms start from.
+        steps: Of each arm.
         seeds: One run an arm for each.
         arms: The rows to make.
         question_seed: Draws the questions. The recipe was chosen on those of 0.
+        jobs: Runs at once, each on one thread.
     """
     write_couples(output / "data", PICTURES, seed=0)
-    for name in {ARMS[arm][0] for arm in arms}:
+    for name in BUILDS:
         if not (output / name / "manifest.json").exists():
             paths = [f"--input={output}/data", f"--output={output / name}", "--image-size=48"]
             measure([sys.executable, "-m", "pipeline.build", *paths, *BUILDS[name]])
 
-    def train(arm: str, seed: int) -> Path:
-        (build, *flags), run = ARMS[arm], output / f"run-{list(ARMS).index(arm)}-{seed}"
-        flags += [f"--steps={steps}", f"--batch-size={batch_size}", f"--seed={seed}"]
-        flags += [f"--shards={output / build}", f"--output={run}", "--backbone=tiny"]
-        measure(["env", "OMP_NUM_THREADS=1", sys.executable, "-m", "trainer.train", *flags])
-        return run
+    def train(name: str, build: str, *flags: str) -> Path:
+        paths = f"--shards={output / build}", f"--output={output / name}"
+        command = sys.executable, "-m", "trainer.train", *paths, *RECIPE, *flags
+        measure(["env", "OMP_NUM_THREADS=1", *command])
+        return output / name
 
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        runs = {key: pool.submit(train, *key) for key in product(arms, seeds)}
-    scores: dict[str, list[list[float]]] = {}
+    start = train("start", *ARMS["pairs alone"], f"--steps={first_steps}")
+    with ThreadPoolExecutor(jobs) as pool:
+        runs = {
+            (arm, seed): pool.submit(
+                train,
+                f"arm-{list(ARMS).index(arm)}-{seed}",
+                *ARMS[arm],
+                *(f"--init={start}", f"--steps={steps}", f"--seed={seed}"),
+            )
+            for arm, seed in product(arms, seeds)
+        }
     for novelty in get_args(Novelty):
         title = f"Unseen {novelty}"
         asked = [questions(p, QUESTIONS, novelty, question_seed) for p in PROBES]
@@ -88,8 +97,6 @@ def main(
         for arm in arms:
             found = [[accuracy(runs[arm, seed].result(), q) for seed in seeds] for q in asked]
             print(f"| {arm} | {' | '.join(map(with_interval, np.array(found)))} |")
-            scores[f"{title}: {arm}"] = found
-    (output / "scores.json").write_text(json.dumps(scores))
 
 
 if __name__ == "__main__":

@@ -68,7 +68,8 @@ def trivial_scores(name: TaskName, data: TaskData) -> dict[str, float]:
         chance = 100 / len(matchings[0].candidates)
         return {"image_to_text_r1": chance, "text_to_image_r1": chance}
     right = matchings[0].right
-    best = np.bincount([n for credits in right for n in credits]).argmax()
+    counts = np.bincount([n for credits in right for n in credits])
+    best = np.flatnonzero(counts == counts.max())[-1]  # of a tie, the class that F1 counts
     ranks = np.array([1 if best in credits else np.inf for credits in right])
     metrics = task.metrics([Result(ranks, np.full((len(right), 1), best), ones)])
     return {metric: value(ones) for metric, value in metrics.items() if metric != "top5"}

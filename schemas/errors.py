@@ -39,10 +39,10 @@ def reported() -> Iterator[None]:
         sys.exit(141)
     except ImportError as error:
         missing = getattr(error.__cause__, "name", None) or error.name or ""
-        extra = _EXTRAS.get(missing.partition(".")[0])
+        extra = _EXTRAS.get(missing := missing.partition(".")[0])
         if extra is None:
             raise
-        sys.exit(f"error: {missing} is not installed. In a clone: pip install '.[{extra}]'")
+        sys.exit(f"error: {missing} is not installed: pip install 'knowledge-clip[{extra}]'")
     except Exception as error:
         if not is_mendable(error):
             raise

@@ -60,14 +60,17 @@ def test_no_colour_of_the_thing_or_of_its_like_is_a_miss():
 
 def test_a_name_that_fits_two_things_gets_no_position():
     things = [Thing(LEFT, "dog"), Thing(RIGHT, "tree")]
-    assert len(phrases(things, [(0, "near", 1)], "position")) == 2
+    found = phrases(things, [(0, "near", 1)], "position")
+    assert found["dog on the left and tree on the right"] == {
+        "tree on the left and dog on the right"
+    }
     assert not phrases([*things, Thing((0, 0, 30, 30), "bush")], [(0, "near", 1)], "position")
 
 
 def test_size_is_judged_on_the_part_that_the_crop_shows():
     """The fence has 2.7 times the area, but the square shows only 2.1 times."""
     things = [Thing((0, 10, 100, 70), "fence"), Thing((90, 10, 135, 60), "dog")]
-    assert len(phrases(things, [(1, "near", 0)], "size", (135, 135))) == 2
+    assert "small dog and big fence" in phrases(things, [(1, "near", 0)], "size", (135, 135))
     assert not phrases(things, [(1, "near", 0)], "size", (135, 110))
 
 
@@ -141,11 +144,11 @@ def test_phrases_count_toward_the_graph_part_of_the_batch(couples, tmp_path):
 
 
 def test_the_probes_ask_about_what_no_training_picture_shows(tmp_path):
-    write_couples(tmp_path, pictures=400, seed=0)
+    write_couples(tmp_path, pictures=4000, seed=0)
     with zipfile.ZipFile(tmp_path / "visual_genome/attributes.json.zip") as archive:
         images = json.loads(archive.read("attributes.json"))
     met = [{(t["attributes"][0], t["name"]) for t in image["attributes"]} for image in images]
-    assert ("red", "circle") not in set().union(*met)
+    assert ("red", "square") not in set().union(*met)
     for probe, novelty in product(PROBES[1:], ("scenes", "combinations", "things")):
         for question in questions(probe, 20, novelty, seed=0):
             a, b = (placed.thing for placed in question.scene.things)

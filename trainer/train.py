@@ -6,6 +6,9 @@ Example:
 """
 
 from dataclasses import dataclass, field
+from typing import Annotated
+
+import tyro
 
 from schemas.cli import parse
 from schemas.errors import reported, require
@@ -18,7 +21,7 @@ class Command:
     """The output of pipeline.build."""
     output: str
     """Where checkpoints and logs go."""
-    init: str | None = None
+    init: Annotated[str | None, tyro.conf.arg(aliases=["--checkpoint"])] = None
     """Start from this checkpoint instead of CLIP. Its relation classes are matched by phrase."""
     evaluate_every: int = 1000
     """Steps between scores on the held-out dev triplets. The first and last are always scored."""

@@ -123,7 +123,8 @@ class Describer:
 
 
 def _opposed(skill: str, first: str, a: Thing, second: str, b: Thing) -> Iterator[Phrase]:
-    """Also one half alone, or a model could go by the order of the names and ignore the words."""
+    """Now and then one half alone, or a model could go by the order and ignore the words."""
     true, false = ([first.format(x.name), second.format(y.name)] for x, y in ((a, b), (b, a)))
     yield Phrase(skill, " and ".join(true), (" and ".join(false),))
-    yield Phrase(skill, true[stable_hash(a.box, b.box) % 2], tuple(false))
+    if (half := stable_hash(a.box, b.box) % 8) < 2:
+        yield Phrase(skill, true[half], tuple(false))

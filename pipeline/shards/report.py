@@ -17,7 +17,7 @@ from schemas.pictures import decode_stored, fit
 from schemas.reader import Build
 from schemas.records import Entity, Record, Subgraph
 
-TRIPLETS, SUBGRAPHS, REJECTS_A_REASON = 12, 4, 10  # of each source
+TRIPLETS, SUBGRAPHS, REGIONS, REJECTS_A_REASON = 12, 4, 6, 10  # of each source
 THUMBNAIL = 96
 COLUMN, ROW = 215, 74  # of a drawn subgraph, in pixels
 
@@ -32,6 +32,9 @@ def write_report(url: str, output: str, seed: int) -> None:
             "report": report,
             "triplets": [(key, r.value.relations[0], _entities(r)) for key, r in triplets],
             "subgraphs": [_drawn(r) for _, r in sample(build, SUBGRAPHS, seed, name, "subgraphs")],
+            "regions": [
+                (_entities(r)[0], r.value) for _, r in sample(build, REGIONS, seed, name, "phrases")
+            ],
             "distributions": distributions(report),
         }
     header, rows = counts_beside_paper(build.manifest)

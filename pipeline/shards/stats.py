@@ -31,7 +31,9 @@ def print_stats(url: str, as_json: bool) -> None:
         print(json.dumps({"sources": sources}))
         return
     print_table(*counts_beside_paper(manifest))
-    print("Visual Genome's images are crops here, and whole photos in the paper.\n")
+    if "visual_genome" in manifest.sources:
+        print("Visual Genome's images are crops here, and whole photos in the paper.")
+    print()
     print_accounts(manifest)
     for name, report in manifest.sources.items():
         for title, counts in distributions(report).items():

@@ -13,14 +13,12 @@ from pipeline.synthetic.world import SIZES, Scene, Thing, place
 from schemas.hashing import stable_hash
 
 SIDE = 108  # just room for two, so a region around both is the whole picture
-KNOWN = [
-    Thing(*traits)
-    for traits in product(
-        SIZES, ("red", "green", "blue", "yellow"), ("circle", "square", "triangle", "star")
-    )
-]
+JITTER = 1
+COLOURS = ("red", "green", "blue", "yellow", "black", "pink")
+SHAPES = ("square", "sparkle", "triangle", "diamond")  # that can be told apart at 12 pixels
+KNOWN = [Thing(*traits) for traits in product(SIZES, COLOURS, SHAPES)]
 # What a question shows for the first time: this picture; these two coloured shapes together, in
-# any size and place; or a red circle, which no training picture or text has.
+# any size and place; or a red square, which no training picture or text has.
 Novelty = Literal["scenes", "combinations", "things"]
 PROBES = ("negation", "colour", "size", "position")
 
@@ -32,7 +30,7 @@ class Question(NamedTuple):
 
 
 def _is_new(thing: Thing) -> bool:
-    return thing[1:] == ("red", "circle")
+    return thing[1:] == ("red", "square")
 
 
 def _novelty(a: Thing, b: Thing) -> Novelty | None:
@@ -41,7 +39,9 @@ def _novelty(a: Thing, b: Thing) -> Novelty | None:
         return None
     if _is_new(a):
         return "things"
-    return "scenes" if stable_hash(*sorted([a[1:], b[1:]])) % 5 else "combinations"
+    # With their colours swapped too, or which colours occur would give away which shape has each.
+    traits = sorted([a.colour, a.shape, b.colour, b.shape])
+    return "scenes" if stable_hash(*traits) % 5 else "combinations"
 
 
 def _draw_couple(random: Random, novelty: Novelty) -> tuple[Thing, Thing]:
@@ -52,18 +52,24 @@ def _draw_couple(random: Random, novelty: Novelty) -> tuple[Thing, Thing]:
 
 
 def _side_by_side(left: Thing, right: Thing, random: Random) -> Scene:
-    things = [place(left, 27, SIDE // 2, random), place(right, 81, SIDE // 2, random)]
+    things = [
+        place(left, 27, SIDE // 2, random, JITTER),
+        place(right, 81, SIDE // 2, random, JITTER),
+    ]
     return Scene(things, [(0, "near", 1)], SIDE)
 
 
 def _stacked(top: Thing, bottom: Thing, random: Random) -> Scene:
-    things = [place(top, SIDE // 2, 27, random), place(bottom, SIDE // 2, 81, random)]
+    things = [
+        place(top, SIDE // 2, 27, random, JITTER),
+        place(bottom, SIDE // 2, 81, random, JITTER),
+    ]
     return Scene(things, [random.choice([(0, "above", 1), (1, "under", 0)])], SIDE)
 
 
 def _close_up(thing: Thing, random: Random) -> Scene:
     side = round(2.4 * (SIZES[thing.size] + 1))
-    return Scene([place(thing, side // 2, side // 2, random)], [], side)
+    return Scene([place(thing, side // 2, side // 2, random, JITTER)], [], side)
 
 
 def _captions(scene: Scene) -> list[str]:
@@ -73,7 +79,9 @@ def _captions(scene: Scene) -> list[str]:
     if len(things) == 1:
         return [*found, f"a photo of {things[0].shape}"]
     a, b = things
-    found.append(f"{a.size} {a.shape} and {b.size} {b.shape}")
+    if a.size != b.size:
+        small, big = sorted(things, key=lambda thing: SIZES[thing.size])
+        found.append(f"small {small.shape} and big {big.shape}")
     if scene.facts[0][1] == "near":
         return [*found, f"{a.shape} on the left and {b.shape} on the right"]
     return [*found, f"{a.shape} above {b.shape}"]
@@ -84,7 +92,7 @@ def write_couples(root: Path, pictures: int, seed: int) -> None:
     random = Random(seed)
     couples = [_draw_couple(random, "scenes") for _ in range(pictures)]
     scenes = [(_side_by_side if n % 4 else _stacked)(*c, random) for n, c in enumerate(couples)]
-    captioned = scenes + [_close_up(a, random) for a, _ in couples[::2]]
+    captioned = scenes + [_close_up(a, random) for a, _ in couples[::4]]
     sources = {
         "visual_genome": formats.visual_genome(scenes, shared=0),
         "coco": formats.coco(captioned, _captions),

@@ -109,8 +109,8 @@ class Scene(NamedTuple):
         return file.getvalue()
 
 
-def place(thing: Thing, x: int, y: int, random: Random) -> Placed:
-    return Placed(thing, x + random.randint(-2, 2), y + random.randint(-2, 2))
+def place(thing: Thing, x: int, y: int, random: Random, jitter: int = 2) -> Placed:
+    return Placed(thing, x + random.randint(-jitter, jitter), y + random.randint(-jitter, jitter))
 
 
 def portrait(thing: Thing, random: Random) -> Scene:
