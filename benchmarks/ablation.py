@@ -29,9 +29,10 @@ ARMS = {
     "+ E2R": ("graphs", "--g2e-weight=0"),
     "+ G2E": ("graphs",),
     "+ hard negatives": ("phrases",),
+    "the same without G2E": ("phrases", "--g2e-weight=0"),
 }
 RECIPE = ["--backbone=tiny", "--batch-size=48", "--tower-lr=7e-4"]
-PICTURES, QUESTIONS = 3000, 400
+PICTURES, QUESTIONS = 3000, 1000
 
 
 def accuracy(run: Path, asked: list[Question]) -> float:

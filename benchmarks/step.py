@@ -13,12 +13,14 @@ import random
 import statistics
 import sys
 import time
+from contextlib import nullcontext
 from itertools import count
 
 import numpy as np
 import torch
 import tyro
 from measure import measure
+from torch.utils.flop_counter import FlopCounterMode
 
 from schemas.records import Edge
 from trainer.data.collate import Batch, collate
@@ -72,21 +74,26 @@ def random_batch(size: int, model: KnowledgeClip) -> Batch:
     return collate(samples, graphs, model.packer, {p: n for n, p in enumerate(phrases)})
 
 
-def time_step(backbone: str, batch_size: int, steps: int, execution: Execution) -> float:
+def time_step(
+    backbone: str, batch_size: int, steps: int, execution: Execution
+) -> tuple[float, float]:
+    """The median seconds, and the TFLOP of the step that warms up."""
     random.seed(0)
     world = World(default_device())
     model = start_model(backbone, None, [random_text(RELATION) for _ in range(RELATIONS)])
     torch.nn.init.normal_(model.projection, std=0.02)  # as after the first steps
     objective = Pretraining(model, copy.deepcopy(model.towers), LossWeights())
     stepper = Stepper(objective, Recipe(batch_size=batch_size), execution, world)
-    seconds = []
+    seconds, counter = [], FlopCounterMode(display=False)
     for step in range(steps + 1):
         batch = to_device(random_batch(batch_size, model), world.device)
         start = time.perf_counter()
-        if not stepper(step, [batch])["loss"].isfinite().item():  # also waits for the device
+        with nullcontext() if step or execution.compile else counter:
+            loss = stepper(step, [batch])["loss"]
+        if not loss.isfinite().item():  # also waits for the device
             raise SystemExit("the loss is not finite")
         seconds.append(time.perf_counter() - start)
-    return statistics.median(seconds[1:])
+    return statistics.median(seconds[1:]), counter.get_total_flops() / 1e12
 
 
 def main(
@@ -113,16 +120,19 @@ def main(
     precision = choose_precision(precision, device)
     setup = {"backbone": backbone, "batch_size": batch_size, "steps": steps, "precision": precision}
     if against is None:
-        seconds = time_step(backbone, batch_size, steps, Execution(precision, compile=compile))
+        seconds, tflop = time_step(
+            backbone, batch_size, steps, Execution(precision, compile=compile)
+        )
         rate = round(batch_size / seconds, 2)
         figures = {"step_seconds": round(seconds, 4), "triplets_per_second": rate}
+        figures |= {"tflop": round(tflop, 2)} if tflop else {}
     else:
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in setup.items()]
         peer = measure([sys.executable, against, *flags])
         ours = measure([sys.executable, __file__, *flags, *["--compile"] * compile])
         peer_seconds, seconds = (json.loads(run.output)["step_seconds"] for run in (peer, ours))
         figures = {
-            "step_seconds": seconds,
+            **json.loads(ours.output),
             "peer_step_seconds": peer_seconds,
             "ratio": round(peer_seconds / seconds, 2),
             "peak_gb": ours.peak_gb,

@@ -90,6 +90,10 @@ def build(command: Command, beam_flags: list[str]) -> None:
     sources = _find_sources(command.input, command.sources) if command.input else ()
     sources += (GRAPH,) if command.own.graph else ()
     require(
+        "visual_genome" in sources or not command.settings.hard_negatives,
+        "--hard-negatives needs Visual Genome.",
+    )
+    require(
         command.overwrite or not storage.exists(storage.join(output_url, MANIFEST)),
         f"{command.output} holds a finished build. Pass --overwrite to replace it, "
         "or choose another --output.",

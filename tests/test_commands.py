@@ -13,7 +13,12 @@ COMMANDS += ["pipeline.shards " + name for name in ("stats", "show", "verify", "
 COMMANDS += ["trainer." + n for n in ("train", "finetune", "evaluate", "embed", "export", "probe")]
 WITHOUT = """
 import runpy, sys
-sys.modules.update(dict.fromkeys(sys.argv.pop(1).split()))  # importing these now fails
+absent = sys.argv.pop(1).split()
+class Absent:
+    def find_spec(name, *_):
+        if name in absent:
+            raise ModuleNotFoundError(name=name)
+sys.meta_path.insert(0, Absent)
 runpy.run_module(sys.argv.pop(1), run_name="__main__")
 """
 

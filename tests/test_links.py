@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from helpers import build, records, refusal, triplets, write
+from helpers import build, encoded, records, refusal, triplets, write
 from PIL import Image
 from test_own_graph import build as build_graph
 
@@ -104,3 +104,13 @@ def test_the_table_has_every_graph_and_warns_of_another_build(world, run, tmp_pa
     table = capsys.readouterr().out
     assert "was trained on other shards" in table and "is used for" in table
     assert table.count("mrr by relation") == 3 and "visual_genome: " in table
+
+
+def test_rivals_have_the_answers_modality(tmp_path, capsys):
+    """Every count ties at 0, so the answer's rank is the middle of the three other pictures."""
+    for name in "abcd":
+        write(tmp_path / f"in/{name}.jpg", encoded(Image.new("RGB", (20, 20))))
+    write(tmp_path / "in/train.csv", "a.jpg,r,x\nb.jpg,r,y\nc.jpg,r,z\n")
+    write(tmp_path / "in/test.csv", "x,s,d.jpg\n")
+    result = links(capsys, build_graph(tmp_path / "in", tmp_path / "shards"), "--backbone=tiny")
+    assert result["frequency"]["mrr"] == pytest.approx(1 / 2.5)

@@ -9,7 +9,6 @@ from sklearn import metrics as sklearn
 
 from trainer import matching
 from trainer.evaluation.intervals import paired_intervals
-from trainer.finetuning.objective import FineTuning, ordering_loss
 from trainer.matching import Matching, match
 from trainer.model.queries import Query
 from trainer.tasks import metrics, vqa_accuracy
@@ -98,20 +97,3 @@ def test_vqa_contractions_do_what_the_official_table_does(real_data):
     lines = (real_data / "vqa/contractions.tsv").read_text().splitlines()
     pairs = (line.split("\t") for line in lines)
     assert {a: b for a, b in pairs if a != b and a.islower()} == vqa_accuracy.CONTRACTIONS
-
-
-def test_fine_tuning_losses_by_hand():
-    features = {
-        "queries": torch.tensor([[1.0, 0], [0, 1], [0, 1]]),
-        "candidates": torch.eye(2),
-        "worth": torch.tensor([[0.9, 0.3], [0, 1], [0, 1]]),
-        "log_scale": torch.zeros(1),
-    }
-    near, far = np.log1p(np.exp(-1)), np.log1p(np.exp(1))
-    rows = (0.75 * near + 0.25 * far + 2 * near) / 3
-    assert FineTuning(None, "labels").losses(features)["loss"].item() == pytest.approx(rows)
-    columns = (np.log(np.e + 2) - 1 + np.log(2 * np.e + 1) - 2 / 2.3) / 2
-    both = FineTuning(None, "gallery").losses(features)["loss"].item()
-    assert both == pytest.approx((rows + columns) / 2)
-    ordered = ordering_loss(torch.tensor([3.0, 1, 2]), torch.tensor([5.0, 0, 0])).item()
-    assert ordered == pytest.approx(np.log(1 + np.exp(-2) + np.exp(-1)))

@@ -144,7 +144,9 @@ def test_without_a_split_each_pair_falls_on_one_side(tmp_path):
     ("name", "text", "flags", "cause"),
     [
         ("g.tsv", "IsA\tdog\tanimal\nIsA\tcat\tpet\n", [], "--columns relation head tail"),
-        ("g.csv", "item,relation,thing\na,is,b\nc,is,d\n", [], "its header must"),
+        ("g.csv", "item,relation,thing\na,is,b\nc,is,d\n", [], "may be a header"),
+        ("g.csv", "item,link,thing\n" + "a,is,b\nc,is,d\n" * 3, [], "may be a header"),
+        ("g.csv", "a,is,b\n", ["--hard-negatives"], "needs Visual Genome"),
         ("g.csv", "a,b\nc,d\n", [], "needs a header row"),
         ("g.xlsx", "PK", [], "Save each sheet as CSV"),
         ("g.csv", "a,is,b\n", ["--columns", "head", "tail"], "--columns must name"),
@@ -184,7 +186,10 @@ def test_wn18rr_keeps_its_official_split(real_data, tmp_path):
 def test_ckbc_is_read_in_its_own_order(real_data, tmp_path):
     folder = real_data / "conceptnet/ckbc_100k"
     found = report(build(folder, tmp_path, "--columns", "relation", "head", "tail"), "graph")
-    rows = {tuple(line.split("\t")) for line in (folder / "train.txt").read_text().splitlines()}
+    rows = {
+        tuple(" ".join(c.split()) for c in line.split("\t"))
+        for line in (folder / "train.txt").read_text().splitlines()
+    }
     assert found["counts"]["triplets"] == sum(head != tail for _, head, tail in rows)
     assert found["by_relation"]["used for"] == sum(r == "UsedFor" and h != t for r, h, t in rows)
 

@@ -68,10 +68,10 @@ def test_a_name_that_fits_two_things_gets_no_position():
 
 
 def test_size_is_judged_on_the_part_that_the_crop_shows():
-    """The fence has 2.7 times the area, but the square shows only 2.1 times."""
-    things = [Thing((0, 10, 100, 70), "fence"), Thing((90, 10, 135, 60), "dog")]
+    """The fence has 2.7 times the area, but the square shows only twice."""
+    things = [Thing((0, 10, 100, 70), "fence"), Thing((30, 10, 75, 60), "dog")]
     assert "small dog and big fence" in phrases(things, [(1, "near", 0)], "size", (135, 135))
-    assert not phrases(things, [(1, "near", 0)], "size", (135, 110))
+    assert not phrases(things, [(1, "near", 0)], "size", (100, 75))
 
 
 BOXES = st.tuples(*[st.integers(-20, 160)] * 2, *[st.integers(10, 150)] * 2).map(

@@ -1,4 +1,5 @@
 import math
+from copy import deepcopy
 from functools import partial
 
 import pytest
@@ -104,6 +105,15 @@ def test_a_frozen_tower_stays_as_it_was(shards, tower):
     assert "fusion.marks" in moved
     assert ("towers.clip.visual.proj" in moved) == (tower == "text")
     assert ("towers.clip.token_embedding.weight" in moved) == (tower == "image")
+
+
+def test_frozen_towers_teach_as_a_copy_of_them_would(shards):
+    model, _, batches = set_up(shards)
+    objectives = [
+        Pretraining(model, t, LossWeights()) for t in (deepcopy(model.towers), model.towers)
+    ]
+    copied, shared = (o.losses(o(batches(0, 0, 1)))["kd"].item() for o in objectives)
+    assert copied > 0.1 and shared == pytest.approx(copied, rel=1e-4)
 
 
 def test_bf16_is_close_to_fp32_and_keeps_fp32_weights(shards):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from schemas.reader import Build
-from schemas.records import Entity, Record, Triplet
+from schemas.records import Entity, Phrase, Record, Region, Triplet
 from trainer.data.order import Mixture, Passes
 from trainer.data.samples import draw_triplet
 from trainer.data.stream import Stream
@@ -98,3 +98,10 @@ def test_reversed_triplets_are_the_same_facts_from_the_other_end(shards):
             assert b[:3] == (a.tail, f"inverse of {a.relation}", a.head) and not a.is_pair
             turned += 1
     assert 120 < turned < 180
+
+
+def test_a_region_draws_its_skill_first_and_evenly():
+    phrases = [Phrase("size", "a", ("b",)), *(Phrase("attribute", t, ("b",)) for t in "xyz")]
+    region = Region("visual_genome", Entity("crop", images=("0.jpg",)), tuple(phrases))
+    drawn = Counter(draw_triplet(Record(region, {"0.jpg": b""}), n).tail.part for n in range(600))
+    assert drawn == {"a": 300, "x": 100, "y": 100, "z": 100}

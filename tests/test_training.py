@@ -119,6 +119,18 @@ def test_one_part_alone_trains_and_the_log_says_so(world, tmp_path, capsys):
         assert [row[4] == 0 for row in losses(shards / "run")] == [source == "cc3m"] * 2
 
 
+def test_the_cpu_recipe_leaves_the_towers_and_unseen_pictures_alone(world, tmp_path, run):
+    shards = build(world, tmp_path / "shards", "--sources", "conceptnet", "--held-out=0.2")
+    recipe = "--freeze=both", "--fusion=small"
+    train.main([*flags(shards, tmp_path, steps=60), *recipe])
+    model = checkpoints.load_model(str(tmp_path))
+    assert model.projection[0].any() and not model.projection[1].any()
+    before, after = json_lines(tmp_path / "held_out.jsonl")
+    assert after["relation_accuracy"] > before["relation_accuracy"]
+    command = [*flags(shards, tmp_path / "more"), *recipe, f"--checkpoint={run}"]
+    assert "has the full fusion" in refusal(train.main, command)
+
+
 def test_a_diverged_run_stops_and_saves_nothing_broken(shards, tmp_path):
     command = [*flags(shards, tmp_path), "--new-lr=1e30", "--tower-lr=1e30", "--save-every=1"]
     assert "not finite" in refusal(train.main, command)

@@ -70,6 +70,10 @@ def load_trained(
         PRESETS.get(backbone.name, backbone.backbone) in (None, model.config.backbone),
         f"{url} is a {model.config.backbone}, not --backbone {backbone.backbone}.",
     )
+    require(
+        fusion == "full" or model.config.lone_radius,
+        f"{url} has the full fusion, not --fusion {fusion}.",
+    )
     try:
         pictures = decode_ids(storage.read_bytes(storage.join(folder, TRAINED_PICTURES)))
     except pa.ArrowInvalid as error:

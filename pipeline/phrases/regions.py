@@ -3,8 +3,8 @@
 A region is a square, so the stored crop is all of it, and it is what each phrase is judged on.
 """
 
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import islice, pairwise, starmap
 
 from pipeline.boxes import Box, area, overlap, sides, square_around
 from pipeline.phrases import vocabulary
@@ -19,6 +19,8 @@ LEAST_SIDE = 1 / 14  # of the region's: one patch of ViT-B/16
 BIGGER = 2.5  # times the area
 NEAR_MISSES = 3
 
+Worded = tuple[Box, list[Phrase]]
+
 
 class Describer:
     def __init__(
@@ -29,16 +31,22 @@ class Describer:
         self._named = [thing for thing in graph.things if thing.name not in vocabulary.VAGUE]
 
     def regions(self) -> dict[Box, tuple[Phrase, ...]]:
-        """Up to --triplets-per-image around two related things, and half as many around one."""
-        things, count = self._graph.things, self._settings.triplets_per_image
-        ends = {(things[head], things[tail]): None for head, _, tail in self._graph.facts}
-        couples = (self._couple(*pair) for pair in sorted(ends, key=self._draw))
-        singles = map(self._single, sorted(self._named, key=self._draw))
         found: dict[Box, tuple[Phrase, ...]] = {}
-        for regions in (couples, singles):
-            most = count if regions is couples else max(len(found) // 2, 1)
-            for box, phrases in islice(((box, p) for box, p in regions if p), most):
+
+        def take(regions: Iterable[Worded], most: int) -> None:
+            for box, phrases in islice((region for region in regions if region[1]), most):
                 found[box] = tuple(dict.fromkeys([*found.get(box, ()), *phrases]))
+
+        things, named = self._graph.things, sorted(self._named, key=self._draw)
+        related = {(things[head], things[tail]) for head, _, tail in self._graph.facts}
+        take(
+            starmap(self._couple, sorted(related, key=self._draw)),
+            self._settings.triplets_per_image,
+        )
+        take(map(self._single, named), max(len(found) // 2, 1))
+        if not any(map(_has_position, found.values())):  # related things mostly overlap
+            strangers = starmap(self._couple, pairwise(named))
+            take((region for region in strangers if _has_position(region[1])), 1)
         return found
 
     def _draw(self, *what: object) -> int:
@@ -49,13 +57,13 @@ class Describer:
         least = max(self._settings.min_box_side, LEAST_SIDE * sides(region)[0])
         return min(sides(shown)) >= least and area(shown) >= LEAST_SHOWN * area(thing.box)
 
-    def _single(self, thing: Thing) -> tuple[Box, list[Phrase]]:
+    def _single(self, thing: Thing) -> Worded:
         region = square_around([thing.box], self._size, MARGIN)
         if not self._shows(region, thing):
             return region, []
         return region, [*self._attributes(thing, None, region), *self._negations(thing, region)]
 
-    def _couple(self, head: Thing, tail: Thing) -> tuple[Box, list[Phrase]]:
+    def _couple(self, head: Thing, tail: Thing) -> Worded:
         """A name must point to one thing, or a near miss could be true of the other."""
         region = square_around([head.box, tail.box], self._size, MARGIN)
         if head.resembles(tail) or not all(
@@ -120,6 +128,10 @@ class Describer:
             present, missing = f"a photo of {thing.name}", f"a photo of {other.name}"
             yield Phrase("negation", present, (f"not {present}", missing))
             yield Phrase("negation", f"not {missing}", (f"not {present}", missing), negated=True)
+
+
+def _has_position(phrases: Iterable[Phrase]) -> bool:
+    return any(phrase.skill == "position" for phrase in phrases)
 
 
 def _opposed(skill: str, first: str, a: Thing, second: str, b: Thing) -> Iterator[Phrase]:

@@ -7,7 +7,7 @@ from schemas import storage
 from schemas.manifest import TRAINED_PICTURES
 from schemas.picture_ids import decode_ids
 from schemas.reader import Build
-from schemas.relations import reversed_phrase
+from schemas.relations import CAPTION_OF, reversed_phrase
 from trainer.data.collate import Batch, collate
 from trainer.data.stream import Stream
 from trainer.hardware import World, join_world
@@ -54,8 +54,7 @@ def pretrain(
         trained = run.start(init, start)
         trained.pictures |= decode_ids(build.table_bytes(TRAINED_PICTURES))
         model = trained.model
-        phrases = build.manifest.relations
-        model.adopt_relations([*phrases, *(reversed_phrase(p) for p in phrases if reverse)])
+        model.adopt_relations(_classes(build.manifest.relations, reverse))
         teacher = (
             _teacher(model, recipe.freeze == "both" and not init) if weights.kd_weight else None
         )
@@ -86,6 +85,11 @@ class Batches:
             self._stream.counts["pairs"] > 0,
         )
         return collate(*samples, self._packer, self._classes, has_pairs)
+
+
+def _classes(phrases: list[str], reverse: bool) -> list[str]:
+    backwards = (reversed_phrase(p) for p in phrases if reverse and p != CAPTION_OF)
+    return list(dict.fromkeys([*phrases, *backwards]))
 
 
 def _teacher(model: KnowledgeClip, stays_clip: bool) -> Towers | None:

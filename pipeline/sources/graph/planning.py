@@ -25,6 +25,7 @@ COLUMNS = {
     "split": ("split",),
 }
 ENDS = ("head", "relation", "tail")
+FEW_ROWS = 5
 SPLIT_NUMBERS = {"train": 0, "val": 1, "test": 2}
 SCHEMA = {**dict.fromkeys(ENDS, pl.String), "split": pl.Int64}
 
@@ -70,18 +71,28 @@ def _read_triplets(
         except BadName as reason:
             ledger.reject(file.name, place, str(reason))
     found = pl.DataFrame(rows, SCHEMA, orient="row")
-    if not (table.has_header or order or split):
-        _check_order(found, file)
+    if not (table.has_header or split or found.is_empty()):
+        _check_first_row(found, file)
+        if not order:
+            _check_order(found, file)
     return found
+
+
+def _check_first_row(rows: pl.DataFrame, file: File) -> None:
+    """A header in words that we do not know must not become a fact."""
+    relation, only_once = rows["relation"][0], rows["relation"].is_unique()
+    stands_alone = only_once[0] and only_once.sum() == 1 and len(rows) > FEW_ROWS
+    stands_alone &= all(rows[end].is_unique()[0] for end in ("head", "tail"))
+    require(
+        not (stands_alone or heading(relation) in COLUMNS["relation"][:4]),
+        f"{file.name}: the first row, with the relation '{relation}', may be a header. Give the "
+        "table one that calls its columns head, relation and tail.",
+    )
 
 
 def _check_order(rows: pl.DataFrame, file: File) -> None:
     """With no header, the order head, relation, tail is taken only where the cells bear it out."""
     heads, relations, tails = (rows[name].n_unique() for name in ENDS)
-    require(
-        rows.is_empty() or heading(rows["relation"][0]) not in COLUMNS["relation"][:4],
-        f"{file.name}: its header must call the three columns head, relation and tail.",
-    )
     require(
         relations <= min(heads, tails),
         f"{file.name} has no header, and its second column, with {relations:,} different values, "
