@@ -38,7 +38,8 @@ PICTURES, QUESTIONS = 3000, 1000
 def accuracy(run: Path, asked: list[Question]) -> float:
     model = load(run)
     pictures = model.embed_images([Image.open(io.BytesIO(q.scene.jpeg())) for q in asked])
-    true, false = (model.embed_texts([q[side] for q in asked]) for side in (1, 2))  # type: ignore[misc]
+    true = model.embed_texts([question.true for question in asked])
+    false = model.embed_texts([question.false for question in asked])
     return 100 * ((true - false) * pictures).sum(1).gt(0).float().mean().item()
 
 

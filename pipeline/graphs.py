@@ -14,9 +14,7 @@ from pipeline.tasks import Planning, Task, Workshop, divide
 from schemas.files import File
 from schemas.hashing import hash_each, mix, stable_hash
 from schemas.pictures import BadPicture
-from schemas.records import Edge, Entity, Record, Subgraph, Triplet, graph_record
-
-Value = Triplet | Subgraph
+from schemas.records import Edge, Entity, Record, Subgraph, Triplet, Value, graph_record
 
 
 def clean_edges(edges: pl.DataFrame, planning: Planning) -> pl.DataFrame:
@@ -86,9 +84,8 @@ def plan_graph(
                 {entity.id for value in task.work for entity in value.entities} if pictures else ()
             )
             files = {id: pictures[id] for id in sorted(ids) if id in pictures}
-            yield replace(
-                task, work=(group, msgpack.encode(task.work), files)
-            )  # pickle is far slower
+            packed = msgpack.encode(task.work)  # pickle is far slower
+            yield replace(task, work=(group, packed, files))
 
 
 def _subgraphs(

@@ -34,6 +34,11 @@ class Folder:
         zips = [file for file in loose if file.name.lower().endswith(".zip")]
         self.files = loose + [member for archive in zips for member in zip_members(archive)]
 
+    @property
+    def only_file(self) -> File | None:
+        """If the URL is that of a file, not of a folder or a zip."""
+        return self.files[0] if [file.name for file in self.files] == [self.name] else None
+
     def matching(self, pattern: str) -> list[File]:
         """Files whose own name matches: the nearest to the top first, then loose before packed."""
         matches = re.compile(pattern, re.IGNORECASE).fullmatch

@@ -127,7 +127,7 @@ def test_a_supplied_split_is_kept_exactly(tmp_path, by_column):
     shards = build(tmp_path / "in", tmp_path / "shards", "--held-out=0.9")
     for name, rows in splits.items():
         assert stored(shards, name) == sorted((f"text:{h}", r, f"text:{t}") for h, r, t in rows)
-    assert "1 of its held-out triplets are also in training" in report(shards, "graph")["notes"][0]
+    assert "1 of its held-out triplets are also in training" in report(shards, "graph")["notes"][-1]
     nodes = {n["id"] for r in records(shards, "graph/subgraphs-*") for n in r["nodes"]}
     assert nodes == {"text:a", "text:b", "text:d"}
     inspect(["verify", str(shards)])

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -47,7 +48,7 @@ class LinkRanker:
         outcomes = []
         for model, found in zip(models, vectors, strict=True):
             asked, candidates = found.split([len(queries), len(parts)])
-            ranked = self._rank(lambda rows, y=asked, all=candidates: y[rows] @ all.T)  # type: ignore[misc]
+            ranked = self._rank(partial(_cosines, asked, candidates))
             outcomes.append(self._outcome(ranked, self._guess_relations(model, precision)))
         return outcomes
 
@@ -97,3 +98,7 @@ class LinkRanker:
     def _outcome(self, ranked: Tensor, guesses: list[str]) -> Outcome:
         right = [guess == fact[1] for guess, fact in zip(guesses, self.facts, strict=True)]
         return Outcome(ranked.view(-1, len(self.facts)).T.numpy(), np.array(right))
+
+
+def _cosines(queries: Tensor, candidates: Tensor, rows: slice) -> Tensor:
+    return queries[rows] @ candidates.T

@@ -24,9 +24,8 @@ class Sources:
         for flag, url in (("--data", options.data), ("--images", options.images)):
             require(url is None or storage.exists(url), f"{flag} {url} does not exist.")
         self.data = Folder(options.data)
-        is_one_file = [file.name for file in self.data.files] == [self.data.name]
-        is_table = is_one_file and re.fullmatch(rf"{TABLE}|.*\.txt", self.data.name, re.IGNORECASE)
-        self.table = self.data.files[0] if is_table else None  # its pictures are beside it
+        is_table = re.fullmatch(rf"{TABLE}|.*\.txt", self.data.name, re.IGNORECASE)
+        self.table = self.data.only_file if is_table else None  # its pictures are beside it
 
     @cached_property
     def images(self) -> Folder:

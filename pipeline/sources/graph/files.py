@@ -30,8 +30,8 @@ def locate(inputs: Inputs) -> Tables:
     options = inputs.graph
     assert options.graph
     folder = inputs.at(options.graph)
-    if [file.name for file in folder.files] == [folder.name]:
-        found: list[File | None] = [folder.files[0], None, None, None, None]
+    if folder.only_file:
+        found: list[File | None] = [folder.only_file, None, None, None, None]
     else:
         found = [_one(folder, names) for names in (*TRIPLETS.values(), ENTITIES, RELATIONS)]
     train, dev, test, entities, relations = found
@@ -62,6 +62,6 @@ def _one(folder: Folder, names: str) -> File | None:
 def _given(inputs: Inputs, url: str | None) -> File | None:
     if url is None:
         return None
-    folder = inputs.at(url)
-    require([file.name for file in folder.files] == [folder.name], f"{url} is not a table.")
-    return folder.files[0]
+    file = inputs.at(url).only_file
+    require(file, f"{url} is not a table.")
+    return file

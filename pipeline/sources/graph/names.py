@@ -8,6 +8,7 @@ from functools import cached_property
 from pipeline.ledger import MAX_TEXT_LENGTH
 from pipeline.sources import GRAPH
 from pipeline.tasks import Planning
+from schemas.errors import require
 from schemas.files import File
 from schemas.hashing import stable_hash
 from schemas.picture_finder import PictureFinder
@@ -85,6 +86,7 @@ class Entities:
                 continue
             texts[id] += [t for c in cells.values() if c and (t := self._text(c, file, place))]
             paths[id].update([path] if path else [])
+        require(texts, f"{file.name} lists no entities.")
         for id, found in texts.items():
             paths[id].update(text for text in found if text.lower().endswith(SUFFIXES))
             found = [text for text in dict.fromkeys(found) if text not in paths[id]]

@@ -75,6 +75,7 @@ def _read_triplets(
         _check_first_row(found, file)
         if not order:
             _check_order(found, file)
+            ledger.notes.append(f"{file.name} has no header, and was read as head, relation, tail.")
     return found
 
 
@@ -94,7 +95,7 @@ def _check_order(rows: pl.DataFrame, file: File) -> None:
     """With no header, the order head, relation, tail is taken only where the cells bear it out."""
     heads, relations, tails = (rows[name].n_unique() for name in ENDS)
     require(
-        relations <= min(heads, tails),
+        relations < 2 * min(heads, tails),
         f"{file.name} has no header, and its second column, with {relations:,} different values, "
         "may not hold the relations. Name the columns in their order, such as "
         "--columns relation head tail.",
