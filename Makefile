@@ -9,8 +9,9 @@ demo: .venv/installed
 	rm -rf $(DEMO)
 	$(BIN)/python -m pipeline.demo --output $(DEMO)
 
+# Two files at a time, since most tests wait for one process to start.
 test: .venv/installed
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=$$((($$(nproc) + 1) / 2)) $(BIN)/python -m pytest -n 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

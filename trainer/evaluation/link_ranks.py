@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -41,15 +42,27 @@ class LinkRanker:
         backwards = [(t, reversed_phrase(r), h) for h, r, t in facts if self._heads]
         return [*facts, *backwards]
 
+    @torch.no_grad()
     def by_models(self, models: Sequence[KnowledgeClip], precision: Precision) -> list[Outcome]:
-        parts = self._graph.parts
-        queries = [Query(parts[head], relation) for head, relation, _ in self._questions]
-        vectors = answer_each(models, [*queries, *(Query(tail=part) for part in parts)], precision)
-        outcomes = []
+        """A model with no class for the graph's relations takes the phrase nearest to Y(h,-,t)."""
+        parts, phrases = self._graph.parts, self._graph.relations
+        links = [Query(parts[head], None, parts[tail]) for head, _, tail in self.facts]
+        asked = [
+            [Query(parts[head], relation) for head, relation, _ in self._questions],
+            [Query(tail=part) for part in parts],
+            links,
+            [Query(tail=phrase) for phrase in phrases],
+        ]
+        vectors, outcomes = answer_each(models, list(chain(*asked)), precision), []
         for model, found in zip(models, vectors, strict=True):
-            asked, candidates = found.split([len(queries), len(parts)])
-            ranked = self._rank(partial(_cosines, asked, candidates))
-            outcomes.append(self._outcome(ranked, self._guess_relations(model, precision)))
+            queries, candidates, links_y, phrases_y = found.split(list(map(len, asked)))
+            scores, classes = links_y @ phrases_y.T, model.config.relations
+            if set(phrases) <= set(classes):
+                logits = model.relation_logits(answer(model, links, precision, r=True))
+                scores = logits[:, [classes.index(phrase) for phrase in phrases]]
+            guesses = [phrases[best] for best in scores.argmax(1).tolist()]
+            ranked = self._rank(partial(_cosines, queries, candidates))
+            outcomes.append(self._outcome(ranked, guesses))
         return outcomes
 
     def by_frequency(self) -> Outcome:
@@ -81,19 +94,6 @@ class LinkRanker:
             found = ranks(scores, right.to(scores.device), rivals.to(scores.device)).cpu()
             pieces.append(found.masked_fill(heads == tails, torch.inf))  # no candidate, so a miss
         return torch.cat(pieces)
-
-    @torch.no_grad()
-    def _guess_relations(self, model: KnowledgeClip, precision: Precision) -> list[str]:
-        """Among this graph's. A model with no class for them takes the phrase nearest Y(h,-,t)."""
-        parts, phrases, classes = self._graph.parts, self._graph.relations, model.config.relations
-        links = [Query(parts[head], None, parts[tail]) for head, _, tail in self.facts]
-        if set(phrases) <= set(classes):
-            logits = model.relation_logits(answer(model, links, precision, r=True))
-            scores = logits[:, [classes.index(phrase) for phrase in phrases]]
-        else:
-            y = answer(model, [*links, *(Query(tail=phrase) for phrase in phrases)], precision)
-            scores = y[: len(links)] @ y[len(links) :].T
-        return [phrases[best] for best in scores.argmax(1).tolist()]
 
     def _outcome(self, ranked: Tensor, guesses: list[str]) -> Outcome:
         right = [guess == fact[1] for guess, fact in zip(guesses, self.facts, strict=True)]
