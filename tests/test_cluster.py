@@ -14,6 +14,7 @@ from stores import download, upload, wait_for
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from test_training import flags, last_weights, losses
 
+from schemas.picture_ids import decode_ids
 from trainer import checkpoints, hardware, memory, train
 from trainer.options import Execution
 
@@ -107,7 +108,10 @@ def test_init_starts_on_other_shards_and_matches_relations_by_phrase(world, tmp_
         assert new.relation_weight[after].equal(old.relation_weight[before])
     assert old.config.relations != new.config.relations
     pictures = [contents(tmp_path / name, "**/trained_pictures.parquet") for name in ("one", "two")]
-    assert list(pictures[0].values()) == list(pictures[1].values())
+    before, after = (decode_ids(*found.values()) for found in pictures)
+    assert before and after == before | decode_ids(
+        (second / "trained_pictures.parquet").read_bytes()
+    )
     assert not last_weights(tmp_path / "two")["relation_bias"][
         new.config.relations.index("is related to")
     ]

@@ -36,12 +36,12 @@ def test_packed_equals_padded_in_values_and_gradients(queries, recompute, fusion
     model = stirred_model(fusion=fusion)
     if recompute:
         model.recompute_activations()
-    probe = torch.randn(2, len(queries), 64)
     answers = model(model.packer.pack({"y": queries, "r": queries}, r=["r"]))
-    ours = torch.stack([answers["y"], answers["r"]])
+    ours = torch.cat([answers["y"], answers["r"]], 1)
+    probe = torch.randn_like(ours)
     (ours * probe).sum().backward()
     our_gradients = {name: g for name, g in gradients(model).items() if g.any()}
-    expected = torch.stack(y_and_r(model, queries))
+    expected = torch.cat(y_and_r(model, queries), 1)
     (expected * probe).sum().backward()
     torch.testing.assert_close(ours, expected, rtol=0, atol=2e-5)
     assert_same_gradients(our_gradients, gradients(model))

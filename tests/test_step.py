@@ -108,7 +108,7 @@ def test_a_frozen_tower_stays_as_it_was(shards, tower):
 
 
 def test_frozen_towers_teach_as_a_copy_of_them_would(shards):
-    model, _, batches = set_up(shards)
+    model, _, batches = set_up(shards, drop_path=0)
     objectives = [
         Pretraining(model, t, LossWeights()) for t in (deepcopy(model.towers), model.towers)
     ]
