@@ -62,7 +62,7 @@ def calls(root: Path) -> dict[str, Callable[[], object]]:
     }
 
 
-def main(pictures: tuple[int, ...] = (40, 4000)) -> None:
+def main(pictures: tuple[int, ...] = (40, 2000)) -> None:
     """
     Args:
         pictures: In each of three sources. A graph has 100 facts for each, and a call 10 texts.
