@@ -46,7 +46,7 @@ class Table:
     def __init__(
         self, file: File, columns: Columns, required: Sequence[str], order: Sequence[str] = ()
     ) -> None:
-        self.file, self.has_header = file, True
+        self.has_header = True
         if file.name.lower().endswith(".parquet"):
             self._rows = _parquet_rows(file, columns, required)
             return

@@ -94,9 +94,8 @@ class Scene(NamedTuple):
         return [subject, f"a drawing of {subject}", f"there is {subject}"]
 
     def jpeg(self) -> bytes:
-        picture = Image.new(
-            "RGB", (self.side, self.side), (122, 117, 104)
-        )  # what CLIP takes for zero
+        background = (122, 117, 104)  # what CLIP takes for zero
+        picture = Image.new("RGB", (self.side, self.side), background)
         pen = ImageDraw.Draw(picture)
         for thing, x, y in self.things:
             radii, corners = SHAPES[thing.shape].radii, []

@@ -68,7 +68,7 @@ def collate(
 
 
 def _distilled(samples: Sequence[Sample], has_pairs: bool) -> Iterator[tuple[Part, int]]:
-    """Each with 1 if it is a pair's picture, 2 if it is the caption after it, and otherwise 0."""
+    """Each with 1 if it is a pair's picture, 2 if it is a pair's caption, and otherwise 0."""
     for sample in (sample for sample in samples if sample.distilled):
         ends = sorted((sample.head.part, sample.tail.part), key=_is_text)
         if sample.is_pair:

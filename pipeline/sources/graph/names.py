@@ -124,14 +124,14 @@ class Phrases:
 
     def __init__(self, table: File | None, planning: Planning) -> None:
         self._listed: dict[str, str] = {}
-        rows = Table(table, RELATION_COLUMNS, ["id", "text"], ["id", "text"]) if table else ()
-        for place, cells, fault in rows:
+        if table is None:
+            return
+        for place, cells, fault in Table(table, RELATION_COLUMNS, ["id", "text"], ["id", "text"]):
             id, phrase = tidy(cells["id"]).lower(), tidy(cells["text"]).lower()
-            if table and (
-                fault or not (id and phrase) or self._listed.setdefault(id, phrase) != phrase
-            ):
-                reason = "row_malformed" if fault or not (id and phrase) else "second_phrase"
-                planning.ledger.reject(table.name, place, reason, rows=0)
+            if fault or not (id and phrase):
+                planning.ledger.reject(table.name, place, "row_malformed", rows=0)
+            elif self._listed.setdefault(id, phrase) != phrase:
+                planning.ledger.reject(table.name, place, "second_phrase", rows=0)
 
     def phrase(self, cell: str) -> str:
         words = re.sub(r"(?<=[a-z])(?=[A-Z])|_|^/r/", " ", cell)
