@@ -16,7 +16,7 @@ from fsspec import url_to_fs
 from pipeline.settings import OwnGraph, Settings
 from pipeline.sources import GRAPH, SOURCES, Source
 from schemas import storage
-from schemas.cli import FLAT
+from schemas.cli import FLAT, heavy_imports
 from schemas.console import say
 from schemas.errors import reported, require
 
@@ -58,17 +58,17 @@ def main(argv: list[str] | None = None) -> None:
 
 def build(command: Command, beam_flags: list[str]) -> None:
     logging.getLogger().addFilter(lambda record: "apitools" not in record.getMessage())
-    # Imported here so that --help does not wait for Beam.
-    from PIL import Image
+    with heavy_imports():
+        from PIL import Image
 
-    from pipeline.job import Job
-    from pipeline.launch import launch
-    from pipeline.runners import beam_options, refuse_unreachable
-    from pipeline.shards.stats import print_accounts
-    from pipeline.workspace import Workspace
-    from schemas.files import File
-    from schemas.manifest import MANIFEST, read_manifest
-    from schemas.picture_ids import read_picture_list
+        from pipeline.job import Job
+        from pipeline.launch import launch
+        from pipeline.runners import beam_options, refuse_unreachable
+        from pipeline.shards.stats import print_accounts
+        from pipeline.workspace import Workspace
+        from schemas.files import File
+        from schemas.manifest import MANIFEST, read_manifest
+        from schemas.picture_ids import read_picture_list
 
     # Plans make millions of small objects and no cycles, so the collector only costs time.
     gc.set_threshold(200_000, 50, 100)

@@ -45,8 +45,8 @@ class SourceTotals:
         ledger, shards = self.ledger, self.shards
         counts = Counts(
             triplets=sum(shard.triplets for shard in shards),
-            images=len(np.unique(np.frombuffer(self._images, np.uint64))),
-            texts=len(np.unique(np.frombuffer(self._texts, np.uint64))),
+            images=len(_repeats(self._images)),
+            texts=len(_repeats(self._texts)),
             relations=len(self._by_relation) + (CAPTION_OF in self.relations),
             subgraphs=sum(shard.records for shard in shards if shard.kind == "subgraphs"),
             regions=sum(shard.records for shard in shards if shard.kind == "phrases"),
@@ -58,7 +58,6 @@ class SourceTotals:
         assert ledger.read == accounted, f"{source} read {ledger.read} rows and placed {accounted}"
         if not counts.triplets:
             raise nothing_kept(source, ledger)
-        degrees = np.unique(np.frombuffer(self._ends, np.uint64), return_counts=True)[1]
         return SourceReport(
             counts,
             ledger.read,
@@ -68,9 +67,14 @@ class SourceTotals:
             by_relation=dict(
                 sorted(self._by_relation.items(), key=lambda item: (-item[1], item[0]))
             ),
-            by_degree=dict(sorted(Counter(degrees.tolist()).items())),
+            by_degree=dict(sorted(Counter(_repeats(self._ends).tolist()).items())),
             supplied_split=ledger.supplied_split,
         )
+
+
+def _repeats(hashes: bytearray) -> np.ndarray:
+    """How often each distinct hash occurs."""
+    return np.unique(np.frombuffer(hashes, np.uint64), return_counts=True)[1]
 
 
 def nothing_kept(source: str, ledger: Ledger) -> UserError:

@@ -1,8 +1,6 @@
 """What a source is given, and what its plan returns: tasks that each become a shard."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -15,6 +13,7 @@ from schemas.files import File
 from schemas.picture_ids import PictureId, content_id
 from schemas.pictures import BadPicture, encode_stored, open_picture
 from schemas.records import Record
+from schemas.threads import parallel
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -46,16 +45,7 @@ class Workshop:
     threads: int
 
     def parallel(self, work: Callable[[T], U], items: Iterable[T]) -> Iterator[tuple[T, U]]:
-        """Each item with its result, in order. Decoding and resizing release the GIL."""
-        with ThreadPoolExecutor(self.threads) as pool:
-            running: deque[tuple[T, Future[U]]] = deque()
-            for item in items:
-                running.append((item, pool.submit(work, item)))
-                if len(running) > 8 * self.threads:  # bounds the memory
-                    item, result = running.popleft()
-                    yield item, result.result()
-            for item, result in running:
-                yield item, result.result()
+        return parallel(work, items, self.threads)
 
     def store(self, picture: Image.Image) -> bytes:
         return encode_stored(picture, self.settings.image_size, self.settings.jpeg_quality)

@@ -3,6 +3,7 @@
 import io
 import threading
 import warnings
+from functools import cache
 
 import numpy as np
 from cykooz_resizer import CropBox, FilterType, ResizeAlg, ResizeOptions, Resizer
@@ -25,6 +26,15 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 class _PerThread(threading.local):
     def __init__(self) -> None:
         self.resizer = Resizer()  # it keeps its buffers between pictures
+        self.square = cache(_blank_square)
+
+
+def _blank_square(size: int) -> tuple[Image.Image, Pixels]:
+    """A picture and an array over the same memory, with a fourth byte to a pixel."""
+    pixels = np.empty((size, size, 4), np.uint8)
+    square = Image.frombuffer("RGBA", (size, size), pixels)
+    square.readonly = 0  # or a write would go to a copy
+    return square, pixels
 
 
 _this_thread = _PerThread()
@@ -73,16 +83,21 @@ def fit_exactly(picture: Image.Image, size: int) -> Pixels:
 
 def fit(picture: Image.Image, size: int) -> Pixels:
     """The same within a grey level or two, in one pass over the square: eight times as fast."""
+    return _fit_padded(picture, size)[..., :3].copy()
+
+
+def _fit_padded(picture: Image.Image, size: int) -> Pixels:
+    """In this thread's square, which the next call overwrites."""
     spans = []
     for side, (resized, margin) in zip(picture.size, _resized_sides(picture, size), strict=True):
         # If the square's first or last pixel falls exactly on one of the picture's, as at 117x96,
         # the resizer reads outside the picture. The nudge rules that out and changes no value.
         spans.append((margin * side / resized + _NUDGE, size * side / resized - 2 * _NUDGE))
     (left, width), (top, height) = spans
-    square = Image.new("RGB", (size, size), None)
+    square, pixels = _this_thread.square(size)
     options = ResizeOptions(_BICUBIC, crop_box=CropBox(left, top, width, height))
     _this_thread.resizer.resize_pil(picture, square, options)
-    return np.asarray(square)
+    return pixels
 
 
 def _resized_sides(picture: Image.Image, size: int) -> list[tuple[int, int]]:
@@ -98,8 +113,10 @@ def encode_stored(picture: Image.Image, size: int, quality: int) -> bytes:
         # An enlarged picture is so smooth that CLIP notices the rounding to YCbCr, at any quality.
         # It stays RGB, at the quality that gives about the same size.
         colours, quality = "RGB", max(quality - 3, 1)
-    pixels = fit(picture, size)
-    return bytes(jpeg8_encode(pixels, quality, outcolorspace=colours, subsampling="444"))
+    pixels = _fit_padded(picture, size)
+    return bytes(
+        jpeg8_encode(pixels, quality, colorspace="RGBA", outcolorspace=colours, subsampling="444")
+    )
 
 
 def decode_stored(jpeg: bytes) -> Pixels:

@@ -3,6 +3,7 @@
 import tarfile
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
+from zlib import adler32
 
 import msgspec
 from msgspec import Struct
@@ -17,7 +18,8 @@ MAX_NEIGHBOURS = 3
 MAX_HOPS = 2
 TAR_BLOCK = 512
 _BLANK = tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT)
-_BLANK_SUM = sum(_BLANK[135:148] + b" " * 8 + _BLANK[156:])
+_OWNER, _TIME, _REST = _BLANK[100:124], _BLANK[135:148], _BLANK[154:]
+_BLANK_SUM = sum(_TIME + b" " * 8 + _BLANK[156:])
 
 
 class Entity(Struct, frozen=True, gc=False):
@@ -149,8 +151,9 @@ def encode_record(key: str, record: Record) -> bytes:
 
 def _header(name: str, size: int) -> bytes:
     """What `tarfile` writes, which takes it ten times as long. Keys are short and ASCII."""
-    start = name.encode("ascii").ljust(100, b"\0") + _BLANK[100:124] + b"%011o" % size
-    return b"%b%b%06o%b" % (start, _BLANK[135:148], sum(start) + _BLANK_SUM, _BLANK[154:])
+    start = b"%b%b%011o" % (name.encode("ascii").ljust(100, b"\0"), _OWNER, size)
+    total = adler32(start, _BLANK_SUM) & 0xFFFF  # its low half is the sum of the bytes
+    return b"%b%b%06o%b" % (start, _TIME, total, _REST)
 
 
 def decode_record(data: bytes, kind: Kind) -> tuple[str, Record]:

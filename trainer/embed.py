@@ -7,7 +7,7 @@ Example:
 
 from dataclasses import dataclass, field
 
-from schemas.cli import parse
+from schemas.cli import heavy_imports, parse
 from schemas.errors import reported
 from trainer.options import Backbone, Precision
 
@@ -32,7 +32,8 @@ class Command:
 def main(argv: list[str] | None = None) -> None:
     with reported():
         command = parse(Command, argv, __doc__)
-        from trainer.collection import embed_collection
+        with heavy_imports():
+            from trainer.collection import embed_collection
 
         embed_collection(**vars(command))
 

@@ -11,7 +11,7 @@ from typing import Literal
 
 import tyro
 
-from schemas.cli import parse
+from schemas.cli import heavy_imports, parse
 from schemas.errors import reported, require
 from trainer.options import Backbone, Links, Precision, TaskData, TaskName
 
@@ -51,12 +51,14 @@ def main(argv: list[str] | None = None) -> None:
     with reported():
         command = parse(Command, argv, __doc__)
         if command.name == "links":
-            from trainer.evaluation.links import evaluate_links
+            with heavy_imports():
+                from trainer.evaluation.links import evaluate_links
 
             models = command.checkpoint, command.baseline, command.start
             evaluate_links(command.data, command.links, *models, command.precision, command.json)
         else:
-            from trainer.evaluation.setup import evaluate
+            with heavy_imports():
+                from trainer.evaluation.setup import evaluate
 
             evaluate(**{name: value for name, value in vars(command).items() if name != "links"})
 

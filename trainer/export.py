@@ -8,7 +8,7 @@ The fusion layers stay behind, so score the export with trainer.evaluate. Exampl
 from dataclasses import dataclass
 
 from schemas import storage
-from schemas.cli import parse
+from schemas.cli import heavy_imports, parse
 from schemas.console import say
 from schemas.errors import reported, require
 
@@ -26,7 +26,8 @@ class Command:
 def main(argv: list[str] | None = None) -> None:
     with reported():
         command = parse(Command, argv, __doc__)
-        from trainer.trained import export_towers, load_trained
+        with heavy_imports():
+            from trainer.trained import export_towers, load_trained
 
         require(
             command.overwrite or not storage.list_names(command.output),

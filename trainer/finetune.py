@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import tyro
 
-from schemas.cli import parse
+from schemas.cli import heavy_imports, parse
 from schemas.errors import reported, require
 from trainer.options import Backbone, Execution, Recipe, TaskData, TaskName
 
@@ -36,7 +36,8 @@ class Command:
 def main(argv: list[str] | None = None) -> None:
     with reported():
         command = parse(Command, argv, __doc__)
-        from trainer.finetuning.setup import finetune
+        with heavy_imports():
+            from trainer.finetuning.setup import finetune
 
         finetune(**vars(command))
 

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 import tyro
 
-from schemas.cli import parse
+from schemas.cli import heavy_imports, parse
 from schemas.console import print_table, say
 from schemas.errors import reported, require
 from trainer.options import Backbone
@@ -65,10 +65,11 @@ def probe(command: Command) -> None:
     templates = [*command.templates, *(template for name in presets for template in PRESETS[name])]
     prompts = {template: fill(template, labels) for template in templates}
 
-    from schemas.pages import inline_picture, write_page
-    from trainer.api import Model, read_picture
-    from trainer.hardware import default_device
-    from trainer.trained import load_trained
+    with heavy_imports():
+        from schemas.pages import inline_picture, write_page
+        from trainer.api import Model, read_picture
+        from trainer.hardware import default_device
+        from trainer.trained import load_trained
 
     picture = inline_picture(read_picture(str(command.image), 224))
     models = [load_trained(command.checkpoint, command.start)]

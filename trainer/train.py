@@ -10,7 +10,7 @@ from typing import Annotated
 
 import tyro
 
-from schemas.cli import parse
+from schemas.cli import heavy_imports, parse
 from schemas.errors import reported, require
 from trainer.options import Backbone, Execution, LossWeights, Recipe
 
@@ -41,7 +41,8 @@ class Command:
 def main(argv: list[str] | None = None) -> None:
     with reported():
         command = parse(Command, argv, __doc__)
-        from trainer.pretraining.setup import pretrain
+        with heavy_imports():
+            from trainer.pretraining.setup import pretrain
 
         pretrain(**vars(command))
 

@@ -1,8 +1,9 @@
 """ConceptNet's assertions: English edges in 17 merged relations, as (text, relation, text)."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
+import numpy as np
 import polars as pl
 
 from pipeline.graphs import clean_edges, plan_graph
@@ -13,10 +14,13 @@ from schemas.errors import require
 from schemas.files import File
 from schemas.records import text_entity
 from schemas.relations import CONCEPTNET, CONCEPTNET_REVERSED
+from schemas.threads import ahead
 
 CHUNK_BYTES = 12 << 20
 MAX_LINE_BYTES = 16 << 20
 COLUMNS = dict.fromkeys(["uri", "relation", "head", "tail", "details"], pl.String)
+EDGE_COLUMNS = {**dict.fromkeys(["head", "relation", "tail"], pl.String), "weight": pl.Float64}
+FAULTS = ("line_malformed", "weight_missing", "term_empty", "not_utf8")
 
 
 def plan(planning: Planning, located: list[File]) -> Iterator[Task]:
@@ -48,74 +52,88 @@ def locate(inputs: Inputs) -> list[File]:
 
 
 def _read_lines(file: File, ledger: Ledger) -> Iterator[pl.DataFrame]:
-    """The file in pieces of whole lines, numbered from 1. It is tab-separated and unquoted."""
+    """The file in pieces, with lines numbered from 1. It is tab-separated and unquoted."""
     first_line = 1
-    with file.open() as stream, ThreadPoolExecutor(1) as unzipping:
-
-        def read() -> bytes:
-            start, rest = stream.read(CHUNK_BYTES), stream.readline(MAX_LINE_BYTES)
-            require(len(rest) < MAX_LINE_BYTES, f"{file.name} has a line of over 16 MB.")
-            return start + rest
-
-        coming = unzipping.submit(read)
-        while chunk := coming.result():
-            coming = unzipping.submit(read)
-            require(
-                first_line > 1 or (b"\t/r/" in chunk and b"\r/a/" not in chunk),
-                f"{file.name} is not ConceptNet's tab-separated assertions, in UTF-8 with LF or "
-                f"CRLF line ends: it starts with {chunk[:60]!r}.",
-            )
-            lines = pl.read_csv(
-                chunk,
-                separator="\t",
-                quote_char=None,
-                has_header=False,
-                schema=COLUMNS,
-                encoding="utf8-lossy",
-                truncate_ragged_lines=True,
-                missing_columns="insert",
-                extra_columns="ignore",
-            ).with_row_index("line", first_line)
-            first_line += len(lines)
+    for chunk in ahead(_chunks(file)):
+        require(
+            first_line > 1 or (b"\t/r/" in chunk and b"\r/a/" not in chunk),
+            f"{file.name} is not ConceptNet's tab-separated assertions, in UTF-8 with LF or "
+            f"CRLF line ends: it starts with {chunk[:60]!r}.",
+        )
+        lines = _parse(chunk).with_row_index("line", first_line)
+        first_line += len(lines)
+        if lines["uri"].has_nulls():
             lines = lines.filter(pl.any_horizontal(pl.col(list(COLUMNS)).is_not_null()))
-            ledger.read += len(lines)
-            yield lines
+        ledger.read += len(lines)
+        yield lines
     require(first_line > 1, f"{file.name} is empty.")
 
 
-def _english_edges(lines: pl.DataFrame, file: File, ledger: Ledger) -> pl.DataFrame:
-    def keep(condition: pl.Expr, reason: str, faulty: bool = False) -> None:
-        nonlocal lines
-        passes = lines.select(condition.fill_null(False)).to_series()
-        if passes.all():
-            return
-        if faulty:
-            for line in lines["line"].filter(~passes):
-                ledger.reject(file.name, f"line {line}", reason)
-        else:
-            ledger.leave_out(reason, int((~passes).sum()))
-        lines = lines.filter(passes)
+def _chunks(file: File) -> Iterator[bytes]:
+    with file.open() as stream:
+        while start := stream.read(CHUNK_BYTES):
+            rest = stream.readline(MAX_LINE_BYTES)
+            require(len(rest) < MAX_LINE_BYTES, f"{file.name} has a line of over 16 MB.")
+            start += rest
+            yield start
 
+
+def _parse(chunk: bytes) -> pl.DataFrame:
+    parse = partial(
+        pl.read_csv,
+        chunk,
+        separator="\t",
+        quote_char=None,
+        has_header=False,
+        schema=COLUMNS,
+        truncate_ragged_lines=True,
+        missing_columns="insert",
+        extra_columns="ignore",
+    )
+    try:
+        return parse()
+    except pl.exceptions.ComputeError:  # this takes half as long again, but marks the bad lines
+        return parse(encoding="utf8-lossy")
+
+
+def _sift(lines: pl.DataFrame, file: File, ledger: Ledger, **checks: pl.Expr) -> pl.DataFrame:
+    """The lines that pass all checks. Each other is counted under the first that it fails."""
+    left = np.ones(len(lines), bool)  # in NumPy, since each call of Polars wakes its threads
+    for passes in lines.select(check.fill_null(False).alias(n) for n, check in checks.items()):
+        failing = left & ~passes.to_numpy()
+        left ^= failing
+        if passes.name not in FAULTS:
+            ledger.leave_out(passes.name, int(np.count_nonzero(failing)))
+        elif failing.any():
+            for line in lines["line"].filter(failing):
+                ledger.reject(file.name, f"line {line}", passes.name)
+    return lines.filter(left) if left.any() else lines.clear()
+
+
+def _english_edges(lines: pl.DataFrame, file: File, ledger: Ledger) -> pl.DataFrame:
+    sift = partial(_sift, file=file, ledger=ledger)
     relation, head, tail = pl.col("relation"), pl.col("head"), pl.col("tail")
     is_edge = relation.str.starts_with("/r/")
-    keep(is_edge | (pl.col("line") > 1) | pl.col("uri").str.starts_with("/a/"), "header")
-    whole = head.is_not_null() & tail.is_not_null() & pl.col("details").is_not_null()
-    keep(is_edge & whole, "line_malformed", faulty=True)
-    keep(relation != "/r/ExternalURL", "external_url")
-    keep(head.str.starts_with("/c/en/") & tail.str.starts_with("/c/en/"), "not_english")
-    keep(relation.is_in(list(CONCEPTNET)), "other_relation")
-
+    lines = sift(
+        lines,
+        header=is_edge | (pl.col("line") > 1) | pl.col("uri").str.starts_with("/a/"),
+        line_malformed=is_edge & pl.all_horizontal(pl.col("head", "tail", "details").is_not_null()),
+        external_url=relation != "/r/ExternalURL",
+        not_english=head.str.starts_with("/c/en/") & tail.str.starts_with("/c/en/"),
+    )
     if lines.is_empty():  # as most of the file is
-        return lines.select("head", "relation", "tail", weight=pl.lit(0.0)).clear()
+        return pl.DataFrame(schema=EDGE_COLUMNS)
+    lines = sift(lines, other_relation=relation.is_in(list(CONCEPTNET)))
 
     # /c/en/ice_cream/n/wn/food is "ice cream": what follows the term is its sense.
     term = pl.col("head", "tail").str.split("/").list.get(3).str.replace_all("_", " ", literal=True)
     weight = pl.col("details").str.extract(r'"weight"\s*:\s*([-+.\deE]+)\s*[,}]')
-    lines = lines.with_columns(term.str.strip_chars(), weight=weight.cast(pl.Float64, strict=False))
-    keep(pl.col("weight").is_not_null(), "weight_missing", faulty=True)
-    keep((head != "") & (tail != ""), "term_empty", faulty=True)
-    keep(~(head + tail).str.contains("\ufffd", literal=True), "not_utf8", faulty=True)
-
+    lines = sift(
+        lines.with_columns(term.str.strip_chars(), weight=weight.cast(pl.Float64, strict=False)),
+        weight_missing=pl.col("weight").is_not_null(),
+        term_empty=(head != "") & (tail != ""),
+        not_utf8=~(head + tail).str.contains("\ufffd", literal=True),
+    )
     backwards = relation.is_in(list(CONCEPTNET_REVERSED))
     return lines.select(
         head=pl.when(backwards).then(tail).otherwise(head),
