@@ -15,7 +15,7 @@ from fsspec import url_to_fs
 
 from pipeline.settings import OwnGraph, Settings
 from pipeline.sources import GRAPH, SOURCES, Source
-from schemas import storage
+from schemas import allocator, storage
 from schemas.cli import FLAT, heavy_imports
 from schemas.console import say
 from schemas.errors import reported, require
@@ -59,8 +59,6 @@ def main(argv: list[str] | None = None) -> None:
 def build(command: Command, beam_flags: list[str]) -> None:
     logging.getLogger().addFilter(lambda record: "apitools" not in record.getMessage())
     with heavy_imports():
-        from PIL import Image
-
         from pipeline.job import Job
         from pipeline.launch import launch
         from pipeline.runners import beam_options, refuse_unreachable
@@ -72,7 +70,7 @@ def build(command: Command, beam_flags: list[str]) -> None:
 
     # Plans make millions of small objects and no cycles, so the collector only costs time.
     gc.set_threshold(200_000, 50, 100)
-    Image.core.set_blocks_max(16)  # reuses pictures' memory instead of faulting it in anew
+    allocator.reuse_buffers()
     options = beam_options(beam_flags)
     paths = {"input": command.input, **vars(command.own)}
     given = {name: path for name, path in paths.items() if isinstance(path, str)}

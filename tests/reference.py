@@ -29,6 +29,7 @@ def encode(model, part):
     clip, config = model.towers.clip, model.config
     if isinstance(part, Picture):
         image = normalize(to_tensor(part.load(config.image_size)), config.mean, config.std)
+        clip.visual.output_tokens = True
         pooled, patches = clip.visual(image[None])
         return F.normalize(pooled)[0], model.fusion.from_image(patches[0])
     padded = open_clip.tokenize([part])

@@ -15,7 +15,7 @@ from trainer.hardware import World
 from trainer.options import Execution, LossWeights, Recipe
 from trainer.pretraining.objective import Pretraining
 from trainer.pretraining.setup import Batches
-from trainer.step import Stepper, learning_rate_factor, seed_device
+from trainer.step import Stepper, learning_rate_factor
 
 
 def set_up(shards, precision="fp32", **recipe):
@@ -45,13 +45,11 @@ def test_two_ranks_and_micro_batches_give_the_gradients_of_one(shards, tmp_path)
                 assert_same_gradients(ours, expected)
 
 
-def test_micro_batches_repeat_their_drop_path(shards, monkeypatch):
+def test_micro_batches_repeat_their_drop_path(shards):
     model, stepper, batches = set_up(shards, drop_path=0.5)
     pieces = [batches(0, piece, 2) for piece in range(2)]
     seeds = []
-    monkeypatch.setattr(
-        "trainer.step.seed_device", lambda s, d: seeds.append(s) or seed_device(s, d)
-    )
+    stepper.objective.register_forward_pre_hook(lambda *_: seeds.append(torch.initial_seed()))
     stepper.backward(0, pieces)
     ours, found = gradients(model), []
     for seed, piece in zip(seeds[:2], pieces, strict=True):

@@ -1,16 +1,18 @@
 """Answers any number of queries in bounded memory, encoding each picture and text once."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from schemas.threads import ahead
 from trainer.data.loader import to_device
 from trainer.hardware import autocast
 from trainer.model.knowledge_clip import KnowledgeClip
 from trainer.model.queries import Part, Picture, Query, TowerInputs, longs
+from trainer.model.towers import Encoded
 from trainer.options import Precision
 
 TOKENS_A_BATCH = {"cpu": 2048, "cuda": 32768}
@@ -26,9 +28,9 @@ def answer(
 def answer_each(
     models: Sequence[KnowledgeClip], queries: Sequence[Query], precision: Precision, r: bool = False
 ) -> list[Tensor]:
-    """Models with equal towers, as after --freeze both, share one pass through them."""
+    """Models that take the same inputs share their decoding, and equal towers share one pass."""
     first = models[0]
-    if not all(first.towers.equals(model.towers) for model in models[1:]):
+    if any(model.packer != first.packer for model in models):
         return [answer(model, queries, precision, r) for model in models]
     distinct = {query: row for row, query in enumerate(_neighbourly(first, queries))}
     widths = [m.config.fusion_width if r else m.config.clip["embed_dim"] for m in models]
@@ -66,43 +68,56 @@ def _batches(model: KnowledgeClip, queries: list[Query]) -> Iterator[list[Query]
 def _batched_answers(
     models: list[KnowledgeClip], queries: list[Query], r: bool
 ) -> Iterator[list[Tensor]]:
-    model, packer = models[0], models[0].packer
-    bypasses = [not r and each.equals_clip() for each in models]
-    bypass = all(bypasses)
-    plan, seen, uses = [], set[Part](), Counter[Part]()
-    for batch in _batches(model, queries):
-        parts = packer.distinct(part for query in batch for part in query.parts)
-        plan.append((batch, parts, [part for part in parts if part not in seen]))
-        seen.update(parts)
-        uses.update(parts)
+    packer, device = models[0].packer, models[0].device
+    batches, last_uses = [], dict[Part, int]()
+    for number, batch in enumerate(_batches(models[0], queries)):
+        parts = packer.parts_of({"all": batch})
+        batches.append(_Batch(batch, parts, [part for part in parts if part not in last_uses]))
+        last_uses |= dict.fromkeys(parts, number)
 
-    kept: dict[Part, tuple[Tensor, Tensor]] = {}  # embedding and tokens, until the last use
-    for (batch, parts, new), inputs in zip(plan, _ahead(model, [p[2] for p in plan]), strict=True):
-        encoded = model.towers(to_device(inputs, model.device), keep_tokens=not bypass)
-        lengths = [0 if bypass else packer.length(p) for p in new if not isinstance(p, Picture)]
-        kept |= zip(new, encoded.split(lengths), strict=True)
-        if len(new) < len(parts):
-            encoded = encoded.joined(
-                [kept[part] for part in parts], sum(isinstance(part, Picture) for part in parts)
-            )
-        fusion = to_device(packer.pack_queries({"all": batch}, parts, ["all"] * r), model.device)
-        yield [
-            m.fuse(encoded, fusion, skip)["all"] for m, skip in zip(models, bypasses, strict=True)
-        ]
-        uses.subtract(parts)
-        for part in parts:
-            embedding, tokens = kept.pop(part)
-            if uses[part]:  # copies, or a slice would keep its whole batch alive
-                kept[part] = embedding.clone(), tokens.clone()
+    bypasses = [not r and model.equals_clip() for model in models]
+    leaders = [next(m for m in models if m.towers.equals(model.towers)) for model in models]
+    encoders = {leader: _Encoder(leader) for leader in leaders}
+    for leader, bypass in zip(leaders, bypasses, strict=True):
+        encoders[leader].keep_tokens |= not bypass
+
+    with ThreadPoolExecutor() as decoders:
+        packed = ahead(packer.pack_parts(batch.new, decoders.map) for batch in batches)
+        for number, (batch, inputs) in enumerate(zip(batches, packed, strict=True)):
+            fusion = packer.pack_queries({"all": batch.queries}, batch.parts, ["all"] * r)
+            inputs, fusion = to_device((inputs, fusion), device)
+            later = {part for part in batch.parts if last_uses[part] > number}
+            encoded = {leader: encode(batch, inputs, later) for leader, encode in encoders.items()}
+            yield [
+                model.fuse(encoded[leader], fusion, bypass)["all"]
+                for model, leader, bypass in zip(models, leaders, bypasses, strict=True)
+            ]
 
 
-def _ahead(model: KnowledgeClip, batches: list[list[Part]]) -> Iterator[TowerInputs]:
-    """Decodes the next batch's pictures, on all cores, while the model works on this one."""
-    with ThreadPoolExecutor() as pool, ThreadPoolExecutor(1) as packing:
-        coming = None
-        for parts in batches:
-            ready, coming = coming, packing.submit(model.packer.pack_parts, parts, pool.map)
-            if ready:
-                yield ready.result()
-        if coming:
-            yield coming.result()
+class _Batch(NamedTuple):
+    queries: list[Query]
+    parts: list[Part]
+    new: list[Part]  # that no earlier batch has
+
+
+class _Encoder:
+    """A model's towers, with the results that later batches need."""
+
+    def __init__(self, model: KnowledgeClip) -> None:
+        self._model, self.keep_tokens = model, False
+        self._kept: dict[Part, tuple[Tensor, Tensor]] = {}
+
+    def __call__(self, batch: _Batch, new: TowerInputs, later: set[Part]) -> Encoded:
+        encoded = self._model.towers(new, self.keep_tokens)
+        if len(batch.new) == len(batch.parts) and not later:
+            return encoded
+        length = self._model.packer.length
+        lengths = [length(p) * self.keep_tokens for p in batch.new if not isinstance(p, Picture)]
+        fresh = dict(zip(batch.new, encoded.split(lengths), strict=True))
+        found = [fresh.get(part) or self._kept[part] for part in batch.parts]
+        for part in batch.parts:
+            if part not in later:
+                self._kept.pop(part, None)
+            elif part in fresh:  # copies, or a slice would keep its whole batch alive
+                self._kept[part] = fresh[part][0].clone(), fresh[part][1].clone()
+        return encoded.joined(found, sum(isinstance(part, Picture) for part in batch.parts))

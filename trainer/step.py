@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from schemas import allocator
 from schemas.hashing import stable_hash
 from trainer.hardware import World, autocast
 from trainer.model.knowledge_clip import KnowledgeClip
@@ -22,6 +23,8 @@ class Stepper:
     ) -> None:
         self.objective, self.recipe, self.world = objective.to(world.device), recipe, world
         self._precision = execution.precision
+        if world.device.type == "cpu":
+            allocator.reuse_everything()
         model = objective.model.train()
         model.fusion.drop_path = recipe.drop_path
         _freeze(model, recipe.freeze)
@@ -83,16 +86,11 @@ class Stepper:
 
     def _features(self, module: nn.Module, step: int, number: int, piece: Any) -> Features:
         # The same drop path on a piece's second run, and after a resume.
-        seed_device(stable_hash(self.recipe.seed, step, self.world.rank, number), self.world.device)
+        torch.default_generator.manual_seed(
+            stable_hash(self.recipe.seed, step, self.world.rank, number)
+        )
         with autocast(self._precision, self.world.device):
             return module(piece)
-
-
-def seed_device(seed: int, device: torch.device) -> None:
-    if device.type == "cuda":
-        torch.cuda.manual_seed(seed)
-    else:
-        torch.default_generator.manual_seed(seed)
 
 
 def _gradient(leaf: Tensor) -> Tensor:

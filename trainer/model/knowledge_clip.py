@@ -7,6 +7,7 @@ import open_clip
 import torch
 import torch.nn.functional as F
 from msgspec.structs import replace
+from open_clip.transformer import ResidualAttentionBlock
 from torch import Tensor, nn
 
 from trainer.model.config import ModelConfig
@@ -23,7 +24,8 @@ FIRST_BOUNDED_SCALE = 70  # candidates that can hardly move must be told apart b
 class KnowledgeClip(nn.Module):
     def __init__(self, config: ModelConfig, clip: open_clip.CLIP) -> None:
         super().__init__()
-        self.config, self.packer = config, Packer(config)
+        self.config = config
+        self.packer = Packer(config.image_size, config.image_tokens, config.context_length)
         width = config.fusion_width
         self.towers = Towers(config, clip)
         self.fusion = Fusion(config, self.towers.image_width, self.towers.text_width)
@@ -95,10 +97,7 @@ class KnowledgeClip(nn.Module):
         self.log_scale.clamp_(max=math.log(MAX_SCALE))
 
     def recompute_activations(self) -> None:
-        self.towers.clip.set_grad_checkpointing()
-        self.fusion.recompute = True
+        self.towers.recompute = self.fusion.recompute = True
 
     def compile_blocks(self) -> None:
-        for block in self.towers.clip.visual.transformer.resblocks:
-            block.compile(dynamic=True)
-        compile_blocks([*self.towers.clip.transformer.resblocks, *self.fusion.blocks])
+        compile_blocks(part for part in self.modules() if isinstance(part, ResidualAttentionBlock))

@@ -10,9 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
+from open_clip.transformer import QuickGELU
 from torch import Tensor, nn
 from torch.nn.attention.varlen import varlen_attn
 from torch.utils.checkpoint import checkpoint
+
+QUICK_GELU_SLOPE = 1.702
 
 
 class Packing(NamedTuple):
@@ -20,15 +23,17 @@ class Packing(NamedTuple):
 
     groups: tuple[tuple[int, int], ...]  # how many neighbours, of which length
     starts: Tensor  # [N + 1]
-    owners: Tensor  # [T], the sequence that each token belongs to
 
     @classmethod
     def of(cls, lengths: Sequence[int]) -> "Packing":
         return cls(
             tuple((len(list(same)), length) for length, same in groupby(lengths)),
             torch.tensor(np.cumsum([0, *lengths]), dtype=torch.int32),
-            torch.from_numpy(np.repeat(np.arange(len(lengths)), lengths)),
         )
+
+    @classmethod
+    def even(cls, count: int, length: int, device: torch.device) -> "Packing":
+        return cls(((count, length),), torch.arange(count + 1, device=device).int() * length)
 
 
 class Shared(NamedTuple):
@@ -36,6 +41,35 @@ class Shared(NamedTuple):
 
     rows: Tensor  # [T], each token's row
     tokens: Tensor  # for each row, one of its tokens
+
+
+class Survivors(NamedTuple):
+    """The rows that a residual branch reaches under drop path. The others cost no time."""
+
+    rows: Tensor | None = None  # None is all
+    scale: float = 1.0
+
+    def of(self, x: Tensor) -> Tensor:
+        return x if self.rows is None else x.index_select(0, self.rows)
+
+    def add(self, x: Tensor, branch: Tensor) -> Tensor:
+        if self.rows is None:
+            return x + branch
+        return x.index_add(0, self.rows, branch.to(x.dtype), alpha=self.scale)
+
+
+def _draw_survivors(packing: Packing, drop_path: float, by_token: bool) -> list[Survivors]:
+    """For a block's two branches. Drawn on the host, which so need not wait for their number."""
+    if not drop_path:
+        return [Survivors()] * 2
+    kept = F.dropout(torch.ones(len(packing.starts) - 1, 2), drop_path).numpy()
+    if by_token:
+        counts, lengths = zip(*packing.groups, strict=True)
+        kept = kept.repeat(np.repeat(lengths, counts), 0)
+    found = [torch.from_numpy(np.flatnonzero(branch)) for branch in kept.T]
+    if packing.starts.is_cuda:
+        found = [rows.pin_memory().to(packing.starts.device, non_blocking=True) for rows in found]
+    return [Survivors(rows, 1 / (1 - drop_path)) for rows in found]
 
 
 def run_blocks(
@@ -56,7 +90,8 @@ def run_blocks(
         read = read_N if depth == len(blocks) else None
         if causal and read is not None:
             x_TW, causal = x_TW.index_select(0, causal.rows), None
-        arguments = block, x_TW, packing, causal, read, drop_path
+        survivors = _draw_survivors(packing, drop_path, by_token=read is None)
+        arguments = block, x_TW, packing, causal, read, survivors
         if recompute and torch.is_grad_enabled():
             x_TW = checkpoint(_run_block, *arguments, use_reentrant=False)
         else:
@@ -70,7 +105,7 @@ def _run_block(
     packing: Packing,
     causal: Shared | None,
     read: Tensor | None,
-    drop_path: float,
+    survivors: list[Survivors],
 ) -> Tensor:
     project, finish = getattr(block, "compiled_halves", (_project, _finish))
     if read is not None and not x.is_cuda:
@@ -81,11 +116,7 @@ def _run_block(
     else:
         q, k, v = project(block, x, read)
         attended = attend(q, k, v, packing, False).flatten(1)
-    kept = None
-    if drop_path:
-        kept = F.dropout(x.new_ones(len(packing.starts) - 1, 2), drop_path)
-        kept = kept[packing.owners] if read is None else kept
-    return finish(block, x if read is None else x[read], attended, kept)
+    return finish(block, x if read is None else x[read], attended, *survivors)
 
 
 def _project(block: Any, x: Tensor, read: Tensor | None) -> tuple[Tensor, ...]:
@@ -118,12 +149,19 @@ def _attend_unprojected(block: Any, x: Tensor, packing: Packing, read: Tensor) -
     return torch.einsum("nhw,hdw->nhd", torch.cat(means), to_value) + value_bias
 
 
-def _finish(block: Any, x: Tensor, attended: Tensor, kept: Tensor | None) -> Tensor:
-    """The two residual branches. `kept` scales each, for drop path."""
-    branch = block.ls_1(block.attn.out_proj(attended))
-    x = x + branch if kept is None else torch.addcmul(x, branch, kept[:, :1])
-    branch = block.ls_2(block.mlp(block.ln_2(x)))
-    return x + branch if kept is None else torch.addcmul(x, branch, kept[:, 1:])
+def _finish(block: Any, x: Tensor, attended: Tensor, first: Survivors, second: Survivors) -> Tensor:
+    """The two residual branches."""
+    x = first.add(x, block.ls_1(block.attn.out_proj(first.of(attended))))
+    return second.add(x, block.ls_2(_mlp(block.mlp, block.ln_2(second.of(x)))))
+
+
+def _mlp(mlp: Any, x: Tensor) -> Tensor:
+    """QuickGELU is a stretched SiLU. Stretching the narrow sides leaves one pass over the wide."""
+    if not isinstance(mlp.gelu, QuickGELU):
+        return mlp(x)
+    slope, up, down = QUICK_GELU_SLOPE, mlp.c_fc, mlp.c_proj
+    wide = F.silu(F.linear(slope * x, up.weight, slope * up.bias))
+    return F.linear(wide, down.weight, slope * down.bias) / slope
 
 
 def compile_blocks(blocks: Iterable[Any]) -> None:
@@ -135,7 +173,8 @@ def compile_blocks(blocks: Iterable[Any]) -> None:
 
 def attend(q: Tensor, k_THD: Tensor, v_THD: Tensor, packing: Packing, causal: bool) -> Tensor:
     """Attention within each sequence. `q` has a row for every token, or one for each sequence."""
-    if q.is_cuda and q.dtype == torch.bfloat16 and q.shape[2] % 8 == 0:
+    is_ragged = len(packing.groups) > 1
+    if is_ragged and q.is_cuda and q.dtype == torch.bfloat16 and q.shape[2] % 8 == 0:
         return attend_fused(q, k_THD, v_THD, packing, causal)
     sizes = [count * length for count, length in packing.groups]
     query_sizes = sizes if len(q) == len(k_THD) else [count for count, _ in packing.groups]
@@ -145,7 +184,7 @@ def attend(q: Tensor, k_THD: Tensor, v_THD: Tensor, packing: Packing, causal: bo
         q_group, k, v = (x.unflatten(0, (count, -1)).transpose(1, 2) for x in group)
         result = F.scaled_dot_product_attention(q_group, k, v, is_causal=causal)
         results.append(result.transpose(1, 2).flatten(0, 1))
-    return torch.cat(results)
+    return torch.cat(results) if is_ragged else results[0]
 
 
 def attend_fused(q: Tensor, k: Tensor, v: Tensor, packing: Packing, causal: bool) -> Any:

@@ -15,7 +15,6 @@ from open_clip.tokenizer import SimpleTokenizer
 from torch import Tensor
 
 from schemas.pictures import Pixels
-from trainer.model.config import ModelConfig
 from trainer.model.packed import Packing, Shared
 
 # Rows of the fusion's learned marks. The first two are also tokens in their own right.
@@ -92,10 +91,11 @@ def tokenize(text: str) -> tuple[int, ...]:
     return marks[0], *words, marks[1]
 
 
+@dataclass(frozen=True)
 class Packer:
-    def __init__(self, config: ModelConfig) -> None:
-        self.image_size, self.image_tokens = config.image_size, config.image_tokens
-        self.context_length = config.context_length
+    image_size: int
+    image_tokens: int
+    context_length: int
 
     def tokens(self, text: Text) -> tuple[int, ...]:
         tokens = tokenize(text) if isinstance(text, str) else text

@@ -1,4 +1,4 @@
-"""CLIP's two towers: the image tower as it is, the text tower on packed tokens."""
+"""CLIP's two towers: open_clip's modules, run on packed tokens."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainer.model.config import ModelConfig
-from trainer.model.packed import run_blocks
+from trainer.model.packed import Packing, run_blocks
 from trainer.model.queries import TowerInputs
 
 
@@ -40,8 +40,7 @@ class Towers(nn.Module):
 
     def __init__(self, config: ModelConfig, clip: open_clip.CLIP) -> None:
         super().__init__()
-        self.clip = clip
-        clip.visual.output_tokens = True
+        self.clip, self.recompute = clip, False
         clip.logit_scale.requires_grad_(False)
         self.image_width, self.text_width = len(clip.visual.proj), len(clip.text_projection)
         for name in ("mean", "std"):
@@ -49,11 +48,10 @@ class Towers(nn.Module):
             self.register_buffer(name, values, persistent=False)
 
     def equals(self, other: "Towers") -> bool:
-        ours, theirs = self.state_dict(), other.state_dict()
-        return (
+        return self is other or (
             repr(self.clip) == repr(other.clip)  # QuickGELU is not among the weights
             and self.mean.equal(other.mean)
-            and all(ours[name].equal(theirs[name]) for name in ours)
+            and all(map(torch.equal, self.parameters(), other.parameters()))
         )
 
     def normalize(self, images: Tensor) -> Tensor:
@@ -61,29 +59,43 @@ class Towers(nn.Module):
         return (images.permute(0, 3, 1, 2) / 255 - self.mean) / self.std
 
     def forward(self, inputs: TowerInputs, keep_tokens: bool = True) -> Encoded:
-        """Without `keep_tokens`, the text tower's last block computes only the end marks."""
-        clip, images = self.clip, inputs.images
-        embeddings = [self.mean.new_zeros(0, clip.text_projection.shape[1])]
-        image_tokens = self.mean.new_zeros(0, self.image_width)
-        text_tokens = self.mean.new_zeros(0, self.text_width)
-        if len(images):
-            pooled, patches = clip.visual(
-                self.normalize(images) if images.dtype == torch.uint8 else images
-            )
-            embeddings.append(pooled)
-            image_tokens = patches.flatten(0, 1)
+        """Without `keep_tokens`, each tower's last block computes only the token that is pooled."""
+        none = self.mean.new_zeros(0, self.clip.text_projection.shape[1])
+        pictures, patches = none, self.mean.new_zeros(0, self.image_width)
+        texts, words = none, self.mean.new_zeros(0, self.text_width)
+        if len(inputs.images):
+            pictures, patches = self._see(inputs.images, keep_tokens)
         if len(inputs.tokens):
-            ends = inputs.packing.starts[1:] - 1
-            words = run_blocks(
-                clip.transformer.resblocks,
-                clip.token_embedding(inputs.tokens)
-                + F.embedding(inputs.positions, clip.positional_embedding),
-                inputs.packing,
-                causal=inputs.shared,
-                read_N=None if keep_tokens else ends,
-                recompute=clip.transformer.grad_checkpointing,
-            )
-            text_tokens = clip.ln_final(words)
-            pooled = text_tokens[ends] if keep_tokens else text_tokens
-            embeddings.append(pooled @ clip.text_projection)
-        return Encoded(F.normalize(torch.cat(embeddings).float()), image_tokens, text_tokens)
+            texts, words = self._read(inputs, keep_tokens)
+        return Encoded(F.normalize(torch.cat([pictures, texts]).float()), patches, words)
+
+    def _see(self, images: Tensor, keep_tokens: bool) -> tuple[Tensor, Tensor]:
+        visual = self.clip.visual
+        images = self.normalize(images) if images.dtype == torch.uint8 else images
+        patches = visual.conv1(images).flatten(2).mT
+        first = visual.class_embedding.to(patches.dtype).expand(len(images), 1, -1)
+        x = torch.cat([first, patches], 1) + visual.positional_embedding.to(patches.dtype)
+        packing = Packing.even(len(x), x.shape[1], x.device)
+        x = run_blocks(
+            visual.transformer.resblocks,
+            visual.ln_pre(x).flatten(0, 1),
+            packing,
+            read_N=None if keep_tokens else packing.starts[:-1],
+            recompute=self.recompute,
+        )
+        x = visual.ln_post(x).unflatten(0, (len(images), -1))
+        return x[:, 0] @ visual.proj, x[:, 1:].flatten(0, 1)
+
+    def _read(self, inputs: TowerInputs, keep_tokens: bool) -> tuple[Tensor, Tensor]:
+        clip, ends = self.clip, inputs.packing.starts[1:] - 1
+        words = run_blocks(
+            clip.transformer.resblocks,
+            clip.token_embedding(inputs.tokens)
+            + F.embedding(inputs.positions, clip.positional_embedding),
+            inputs.packing,
+            causal=inputs.shared,
+            read_N=None if keep_tokens else ends,
+            recompute=self.recompute,
+        )
+        words = clip.ln_final(words)
+        return (words[ends] if keep_tokens else words) @ clip.text_projection, words

@@ -14,7 +14,6 @@ from trainer.hardware import World, join_world
 from trainer.loop import Course, train
 from trainer.model.backbones import starting_clip
 from trainer.model.knowledge_clip import KnowledgeClip
-from trainer.model.queries import Packer
 from trainer.model.towers import Towers
 from trainer.options import Backbone, Execution, LossWeights, Recipe
 from trainer.pretraining import held_out
@@ -76,7 +75,7 @@ class Batches:
     """Goes to the loader's workers, so it holds no weights."""
 
     def __init__(self, stream: Stream, model: KnowledgeClip) -> None:
-        self._stream, self._packer = stream, Packer(model.config)
+        self._stream, self._packer = stream, model.packer
         self._classes = {phrase: number for number, phrase in enumerate(model.config.relations)}
 
     def __call__(self, step: int, piece: int, pieces: int) -> Batch:
