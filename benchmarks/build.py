@@ -22,8 +22,10 @@ OUTPUT = WORK / "output"
 PLAN_ONLY = """
 import sys
 from pipeline.job import Job, Settings, Workspace
-job = Job(sys.argv[1], Workspace(sys.argv[2]), (sys.argv[3],), Settings(), frozenset(), 0.1, None)
-print(sum(task.expected_bytes for task in job.plan(sys.argv[3])))
+data, output, source, *flags = sys.argv[1:]
+settings = Settings(hard_negatives=bool(flags))
+job = Job(data, Workspace(output), (source,), settings, frozenset(), 0.1, None)
+print(sum(task.expected_bytes for task in job.plan(source)))
 """
 
 
@@ -103,8 +105,9 @@ def plans() -> None:
         "cc3m": cached(WORK / "full-cc3m", cc3m),
         "coco": cached(WORK / "full-coco", partial(workloads.coco, count=123_287)),
     }
+    inputs["visual_genome --hard-negatives"] = inputs["visual_genome"]
     for source, data in inputs.items():
-        run = afresh([sys.executable, "-c", PLAN_ONLY, data, OUTPUT, source])
+        run = afresh([sys.executable, "-c", PLAN_ONLY, data, OUTPUT, *source.split()])
         figures = {"seconds": run.seconds, "peak_gb": run.peak_gb}
         print(
             json.dumps({"plan": source, **figures, "shards_gb": round(float(run.output) / 1e9, 1)})

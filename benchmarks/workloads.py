@@ -92,7 +92,10 @@ def cc3m(root: Path, count: int, per_tar: int = 1000) -> None:
 
 
 def visual_genome(root: Path, count: int, links: int | None = None) -> None:
-    """The sample's photos and boxes under new ids. With `links`, so many relationships each."""
+    """The sample's photos and boxes under new ids.
+
+    With `links`, each has so many relationships, and the attributes of an official record.
+    """
     sample, folder = real_data() / "visual_genome", root / "visual_genome"
     scenes = json.loads((sample / "relationships.json").read_text())
     photos = {int(path.stem): path for path in sample.glob("VG_100K*/*.jpg")}
@@ -113,6 +116,10 @@ def visual_genome(root: Path, count: int, links: int | None = None) -> None:
             file.write(", " if id else "[")
             file.write(json.dumps({"image_id": id, "relationships": found}))
         file.write("]")
+    if links:
+        described = json.loads((sample / "first_100/v1_2/attributes.json").read_text())
+        rows = [described[id % len(described)] | {"image_id": id} for id in range(count)]
+        (folder / "attributes.json").write_text(json.dumps(rows))
 
 
 def conceptnet(root: Path, lines: int = CONCEPTNET_LINES) -> None:

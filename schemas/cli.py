@@ -10,9 +10,12 @@ from typing import TypeVar
 
 import tyro
 
+from schemas import allocator
+
 T = TypeVar("T")
 
 FLAT = (tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone)
+SOURCES_FLAG = tyro.conf.arg(aliases=["--source"])
 
 
 def parse(command: Callable[..., T], argv: list[str] | None, description: str | None) -> T:
@@ -21,7 +24,8 @@ def parse(command: Callable[..., T], argv: list[str] | None, description: str | 
 
 @contextmanager
 def heavy_imports() -> Iterator[None]:
-    """Their objects last, so the collector's walks over them would waste a third of the start."""
+    """Readies the process for heavy work, and rests the collector, which costs imports a third."""
+    allocator.reuse_buffers()
     gc.collect()
     gc.disable()
     try:

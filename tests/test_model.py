@@ -5,16 +5,17 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from open_clip.transformer import QuickGELU, ResidualAttentionBlock
 from reference import assert_same_gradients, encode, gradients, noise, stirred_model, y_and_r
 from torch._subclasses import FakeTensorMode
 
 from schemas.errors import UserError
 from trainer import embedding
 from trainer.data.loader import to_device
-from trainer.model import packed
-from trainer.model.backbones import start_model
+from trainer.model import backbones, packed
+from trainer.model.backbones import TINY_CLIP, start_model
 from trainer.model.packed import Packing, attend, attend_fused, run_blocks
-from trainer.model.queries import Query
+from trainer.model.queries import Picture, Query
 from trainer.model.tower_memory import TowerMemory
 
 TEXTS = ["dog", "a small red circle!", "a small dog", "is a", "Café & crème", "word " * 200]
@@ -96,6 +97,21 @@ def test_models_share_a_pass_through_equal_towers_only(queries):
     assert [MODEL.towers.equals(model.towers) for model in models] == [True, True, False]
 
 
+def test_two_models_decode_a_picture_once_unless_their_sizes_differ(monkeypatch):
+    vision = TINY_CLIP["vision_cfg"] | {"image_size": 24}
+    with monkeypatch.context() as patch:
+        patch.setattr(backbones, "TINY_CLIP", TINY_CLIP | {"vision_cfg": vision})
+        smaller, sizes = stirred_model(), []
+    monkeypatch.setitem(embedding.TOKENS_A_BATCH, "cpu", 1)
+    picture = Picture(0, lambda size: sizes.append(size) or noise(0).load(size))
+    queries = [Query(picture, None, text) for text in TEXTS]
+    for other, decoded in ((stirred_model(seed=1), [48]), (smaller, [48, 24])):
+        expected = embedding.answer(other, queries)
+        sizes.clear()
+        ours = embedding.answer_each([MODEL, other], queries, "fp32")[1]
+        assert sizes == decoded and ours.equal(expected)
+
+
 @settings(max_examples=8)
 @given(QUERIES, st.floats(0.01, 1000))
 def test_the_small_fusion_keeps_a_lone_entity_near_clip_whatever_it_learns(queries, size):
@@ -133,15 +149,41 @@ def test_the_read_tokens_attend_alike_in_the_way_that_cuda_takes():
     torch.testing.assert_close(packed._attend_unprojected(block, x, packing, read), projected)
 
 
+def test_quick_gelu_blocks_equal_open_clips_in_values_and_gradients():
+    block = ResidualAttentionBlock(32, 4, ls_init_value=0.7, act_layer=QuickGELU)
+    x, found = 3 * torch.randn(2, 5, 32), []
+    for run in (block, lambda x: run_blocks([block], x.flatten(0, 1), Packing.of([5, 5]))):
+        y = run(x).view_as(x)
+        y.square().sum().backward()
+        found.append((y, gradients(block)))
+    torch.testing.assert_close(found[0][0], found[1][0])
+    assert_same_gradients(found[0][1], found[1][1])
+
+
 def test_drop_path_drops_whole_sequences_and_rescales_the_rest():
     block = stirred_model().fusion.blocks[0]
     torch.nn.init.zeros_(block.attn.out_proj.weight)
     x, packing = torch.randn(3000, 64), Packing.of([3] * 1000)
     full = (run_blocks([block], x, packing) - x).view(1000, -1)
+    computed = []
+    block.mlp.register_forward_hook(lambda _, rows, __: computed.append(len(rows[0])))
     dropped = (run_blocks([block], x, packing, drop_path=0.25) - x).view(1000, -1)
     kept = dropped.any(1)
-    assert 700 < kept.sum() < 800
+    assert 700 < kept.sum() < 800 and computed == [3 * kept.sum()]
     torch.testing.assert_close(dropped[kept], full[kept] / 0.75)
+
+
+def test_drop_path_follows_uneven_sequences_through_both_branches():
+    block, lengths = stirred_model().fusion.blocks[0], [1, 2, 2, 5, 7, 7, 7, 9]
+    x = torch.randn(sum(lengths), 64)
+    torch.manual_seed(1)
+    ours = run_blocks([block], x, Packing.of(lengths), drop_path=0.5)
+    torch.manual_seed(1)
+    scales = torch.nn.functional.dropout(torch.ones(len(lengths), 2), 0.5)
+    assert len(scales.unique(dim=0)) > 2
+    for rows, found, scale in zip(x.split(lengths), ours.split(lengths), scales, strict=True):
+        rows = rows + scale[0] * block.attention(block.ln_1(rows)[None])[0]
+        torch.testing.assert_close(found, rows + scale[1] * block.mlp(block.ln_2(rows)))
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,11 @@ def test_fit_is_clips_resize_and_crop(width, height, size):
         assert np.array_equal(fit_exactly(picture, size), expected)
 
 
+def test_a_fitted_picture_outlasts_the_next():
+    first, _ = (fit(Image.new("RGB", (9, 9), colour), 16) for colour in ("white", "black"))
+    assert (first == 255).all()
+
+
 def test_fit_stays_within_the_picture_at_every_small_size():
     """A resizer that reads outside it crashes, or lets in other pixels than these."""
     sizes = [(side + extra, side) for side in range(1, 460) for extra in (0, 1, 21, side // 3)]

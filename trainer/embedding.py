@@ -56,25 +56,36 @@ def _neighbourly(model: KnowledgeClip, queries: Sequence[Query]) -> list[Query]:
     return [query for part in model.packer.distinct(groups) for query in groups[part]]
 
 
-def _batches(model: KnowledgeClip, queries: list[Query]) -> Iterator[list[Query]]:
-    start = tokens = 0
+class _Batch(NamedTuple):
+    queries: list[Query]
+    parts: list[Part]
+    new: list[Part]  # that no earlier batch has
+    lasting: set[Part]  # that a later batch has too
+
+
+def _batches(model: KnowledgeClip, queries: list[Query]) -> list[_Batch]:
+    batches, start, tokens, latest = [], 0, 0, dict[Part, _Batch]()
     for stop, query in enumerate(queries, 1):
         tokens += sum(map(model.packer.length, query.parts))
-        if tokens >= TOKENS_A_BATCH[model.device.type] or stop == len(queries):
-            yield queries[start:stop]
-            start, tokens = stop, 0
+        if tokens < TOKENS_A_BATCH[model.device.type] and stop < len(queries):
+            continue
+        own = queries[start:stop]
+        batch = _Batch(own, model.packer.parts_of({"all": own}), [], set())
+        for part in batch.parts:
+            if part in latest:
+                latest[part].lasting.add(part)
+            else:
+                batch.new.append(part)
+            latest[part] = batch
+        batches.append(batch)
+        start, tokens = stop, 0
+    return batches
 
 
 def _batched_answers(
     models: list[KnowledgeClip], queries: list[Query], r: bool
 ) -> Iterator[list[Tensor]]:
-    packer, device = models[0].packer, models[0].device
-    batches, last_uses = [], dict[Part, int]()
-    for number, batch in enumerate(_batches(models[0], queries)):
-        parts = packer.parts_of({"all": batch})
-        batches.append(_Batch(batch, parts, [part for part in parts if part not in last_uses]))
-        last_uses |= dict.fromkeys(parts, number)
-
+    packer, device, batches = models[0].packer, models[0].device, _batches(models[0], queries)
     bypasses = [not r and model.equals_clip() for model in models]
     leaders = [next(m for m in models if m.towers.equals(model.towers)) for model in models]
     encoders = {leader: _Encoder(leader) for leader in leaders}
@@ -83,21 +94,14 @@ def _batched_answers(
 
     with ThreadPoolExecutor() as decoders:
         packed = ahead(packer.pack_parts(batch.new, decoders.map) for batch in batches)
-        for number, (batch, inputs) in enumerate(zip(batches, packed, strict=True)):
+        for batch, inputs in zip(batches, packed, strict=True):
             fusion = packer.pack_queries({"all": batch.queries}, batch.parts, ["all"] * r)
             inputs, fusion = to_device((inputs, fusion), device)
-            later = {part for part in batch.parts if last_uses[part] > number}
-            encoded = {leader: encode(batch, inputs, later) for leader, encode in encoders.items()}
+            encoded = {leader: encode(batch, inputs) for leader, encode in encoders.items()}
             yield [
                 model.fuse(encoded[leader], fusion, bypass)["all"]
                 for model, leader, bypass in zip(models, leaders, bypasses, strict=True)
             ]
-
-
-class _Batch(NamedTuple):
-    queries: list[Query]
-    parts: list[Part]
-    new: list[Part]  # that no earlier batch has
 
 
 class _Encoder:
@@ -107,16 +111,16 @@ class _Encoder:
         self._model, self.keep_tokens = model, False
         self._kept: dict[Part, tuple[Tensor, Tensor]] = {}
 
-    def __call__(self, batch: _Batch, new: TowerInputs, later: set[Part]) -> Encoded:
+    def __call__(self, batch: _Batch, new: TowerInputs) -> Encoded:
         encoded = self._model.towers(new, self.keep_tokens)
-        if len(batch.new) == len(batch.parts) and not later:
+        if len(batch.new) == len(batch.parts) and not batch.lasting:
             return encoded
         length = self._model.packer.length
         lengths = [length(p) * self.keep_tokens for p in batch.new if not isinstance(p, Picture)]
         fresh = dict(zip(batch.new, encoded.split(lengths), strict=True))
         found = [fresh.get(part) or self._kept[part] for part in batch.parts]
         for part in batch.parts:
-            if part not in later:
+            if part not in batch.lasting:
                 self._kept.pop(part, None)
             elif part in fresh:  # copies, or a slice would keep its whole batch alive
                 self._kept[part] = fresh[part][0].clone(), fresh[part][1].clone()

@@ -10,6 +10,7 @@ def ranks(scores: Tensor, right: Tensor, rivals: Tensor | None = None) -> Tensor
     A tie takes the middle rank, so a model that gives all one score is not taken for perfect.
     """
     scores = scores.nan_to_num(-torch.inf)
-    best = scores.masked_fill(~right, -torch.inf).amax(1, keepdim=True)
+    best = scores.where(right, -torch.inf).amax(1, keepdim=True)
     rivals = ~right if rivals is None else rivals & ~right
-    return 1 + ((scores > best) & rivals).sum(1) + ((scores == best) & rivals).sum(1) / 2
+    halves = ((scores > best) & rivals).byte() + ((scores >= best) & rivals)
+    return 1 + halves.sum(1, dtype=torch.int32) / 2

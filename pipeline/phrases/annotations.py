@@ -1,9 +1,11 @@
 """Joins Visual Genome's relationships and attributes into one scene graph a photo."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from msgspec import Raw, msgpack
 
+from pipeline.boxes import Box
 from pipeline.ledger import Ledger
 from pipeline.phrases.scene_graph import SceneGraph, Thing
 from pipeline.sources.visual_genome_files import Attributes, Identified, Object, objects_in
@@ -31,25 +33,23 @@ class SceneGraphs:
         self, photo: int, objects: list[Raw], links: Iterable[tuple[Object, str, Object]]
     ) -> None:
         """Ids differ between the files' versions, so a thing is known by its box and its name."""
-        numbers: dict[tuple[object, ...], int] = {}
-        graph = SceneGraph([], [])
+        found: dict[tuple[Box, str], tuple[int, set[str], set[str]]] = {}
 
         def number(item: Object) -> int:
-            names = [*_texts(item.name), *_texts(item.names)] or ["object"]
-            senses, attributes = [*names[1:], *_texts(item.synsets)], _texts(item.attributes)
-            at = numbers.setdefault((item.box, names[0]), len(numbers))
-            if at < len(graph.things):
-                senses += graph.things[at].senses
-                attributes += graph.things[at].attributes
-            thing = Thing(item.box, names[0], *(tuple(sorted({*x})) for x in (senses, attributes)))
-            graph.things[at : at + 1] = [thing]
+            name, *others = _texts(bytes(item.name)) + _texts(bytes(item.names)) or ("object",)
+            at, senses, attributes = found.setdefault((item.box, name), (len(found), set(), set()))
+            senses.update(others, _texts(bytes(item.synsets)))
+            attributes.update(_texts(bytes(item.attributes)))
             return at
 
         for item in objects_in([*objects, *self._attributed(photo)]):
             number(item)
-        facts = ((number(head), predicate, number(tail)) for head, predicate, tail in links)
-        graph.facts = list(dict.fromkeys(facts))
-        self.packed[photo] = msgpack.encode(graph)
+        facts = dict.fromkeys((number(head), said, number(tail)) for head, said, tail in links)
+        things = [
+            Thing(box, name, tuple(sorted(senses)), tuple(sorted(attributes)))
+            for (box, name), (_, senses, attributes) in found.items()
+        ]
+        self.packed[photo] = msgpack.encode(SceneGraph(things, list(facts)))
 
     def _attributed(self, photo: int) -> list[Raw]:
         if self._file is None or photo not in self._attributes:
@@ -60,8 +60,9 @@ class SceneGraphs:
         return []
 
 
-def _texts(raw: Raw) -> list[str]:
-    found = parse_item(raw, str | list[str]) if raw else None  # type: ignore[arg-type]
+@lru_cache(maxsize=1 << 17)  # a few thousand names make up most of the millions
+def _texts(raw: bytes) -> tuple[str, ...]:
+    found = parse_item(Raw(raw), str | list[str]) if raw else None  # type: ignore[arg-type]
     texts = [found] if isinstance(found, str) else found or []
     tidied = (" ".join(text.lower().split()).strip(" .") for text in texts)
-    return [text for text in tidied if 0 < len(text) <= LONGEST_NAME]
+    return tuple(text for text in tidied if 0 < len(text) <= LONGEST_NAME)

@@ -35,7 +35,7 @@ class SceneGraph(Struct, array_like=True):
 
     def alike(self, thing: Thing, within: Box) -> list[Thing]:
         """All that its name could mean in a region, itself included."""
-        return [t for t in self.things if area(overlap(t.box, within)) and t.resembles(thing)]
+        return [t for t in self.things if t.resembles(thing) and area(overlap(t.box, within))]
 
     def is_alone(self, thing: Thing, within: Box) -> bool:
         return all(map(thing.is_twin, self.alike(thing, within)))
