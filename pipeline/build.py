@@ -9,14 +9,15 @@ Flags that are not listed here go to Beam. Examples:
 import gc
 import logging
 from dataclasses import dataclass, field, replace
+from typing import Annotated
 
 import tyro
 from fsspec import url_to_fs
 
 from pipeline.settings import OwnGraph, Settings
 from pipeline.sources import GRAPH, SOURCES, Source
-from schemas import allocator, storage
-from schemas.cli import FLAT, heavy_imports
+from schemas import storage
+from schemas.cli import FLAT, SOURCES_FLAG, heavy_imports
 from schemas.console import say
 from schemas.errors import reported, require
 
@@ -27,7 +28,7 @@ class Command:
     """Where the shards go. An unfinished build there is continued."""
     input: str | None = None
     """Holds any of visualsem/, visual_genome/, conceptnet/, cc3m/ and coco/, as downloaded."""
-    sources: tuple[Source, ...] = ()
+    sources: Annotated[tuple[Source, ...], SOURCES_FLAG] = ()
     """The sources to build. By default, all that --input holds."""
     exclude: str | None = None
     """A file that lists further pictures to keep out, one a line: coco:391895, flickr:1000092795,
@@ -70,7 +71,6 @@ def build(command: Command, beam_flags: list[str]) -> None:
 
     # Plans make millions of small objects and no cycles, so the collector only costs time.
     gc.set_threshold(200_000, 50, 100)
-    allocator.reuse_buffers()
     options = beam_options(beam_flags)
     paths = {"input": command.input, **vars(command.own)}
     given = {name: path for name, path in paths.items() if isinstance(path, str)}

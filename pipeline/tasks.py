@@ -10,7 +10,7 @@ from pipeline.inputs import Inputs
 from pipeline.ledger import Ledger
 from pipeline.settings import Settings
 from schemas.files import File
-from schemas.picture_ids import PictureId, content_id
+from schemas.picture_ids import content_id
 from schemas.pictures import BadPicture, encode_stored, open_picture
 from schemas.records import Record
 from schemas.threads import parallel
@@ -50,32 +50,26 @@ class Workshop:
     def store(self, picture: Image.Image) -> bytes:
         return encode_stored(picture, self.settings.image_size, self.settings.jpeg_quality)
 
-    def store_file(self, file: File | bytes | None) -> bytes | BadPicture:
-        if file is None:
-            return BadPicture("image_missing")
-        try:
-            return self.store(open_picture(file.read_picture() if isinstance(file, File) else file))
-        except BadPicture as fault:
-            return BadPicture(str(fault))  # without the frames, which hold the picture
+    def store_file(self, file: File | bytes) -> bytes | BadPicture:
+        return self._read_and_store(file)[1]
 
     def store_files(
         self, files: Mapping[str, File], trained_on: bool
     ) -> dict[str, bytes | BadPicture]:
         """For pictures with no public id: evaluation knows those `trained_on` by their bytes."""
-
-        def store(file: File) -> tuple[bytes | BadPicture, PictureId | None]:
-            try:
-                data = file.read_picture()
-            except BadPicture as fault:
-                return BadPicture(str(fault)), None
-            return self.store_file(data), content_id(data)
-
         stored = {}
-        for key, (jpeg, id) in self.parallel(lambda key: store(files[key]), files):
+        for key, (original, jpeg) in self.parallel(lambda k: self._read_and_store(files[k]), files):
             stored[key] = jpeg
-            if trained_on and id:
-                self.ledger.trained_pictures.append(id)
+            if trained_on and original:
+                self.ledger.trained_pictures.append(content_id(original))
         return stored
+
+    def _read_and_store(self, file: File | bytes) -> tuple[bytes | None, bytes | BadPicture]:
+        try:
+            original = file.read_picture() if isinstance(file, File) else file
+            return original, self.store(open_picture(original))
+        except BadPicture as fault:
+            return None, BadPicture(str(fault))  # without the frames, which hold the picture
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The manifest and the three tables beside it. A build is finished when its manifest exists."""
 
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -92,3 +93,10 @@ def read_manifest(url: str) -> Manifest:
         "or that build did not finish.",
     )
     return read_versioned(storage.join(url, MANIFEST), Manifest, FORMAT_VERSION)
+
+
+def choose_sources(asked: Sequence[str], present: Collection[str]) -> list[str]:
+    """Those of --sources, or all."""
+    for name in asked:
+        require(name in present, f"the source {name} is not one of: {', '.join(present)}.")
+    return [name for name in present if name in (asked or present)]

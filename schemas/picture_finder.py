@@ -3,7 +3,8 @@
 import posixpath
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cached_property
 
 from schemas import storage
 from schemas.files import File
@@ -12,11 +13,16 @@ from schemas.files import File
 class PictureFinder:
     """By a picture's path, or by as much of the path's end as tells it from the others."""
 
-    def __init__(self, folder_url: str, pictures: Iterable[File]) -> None:
-        self._folder_url = folder_url
-        self._by_name: dict[str, list[File]] = defaultdict(list)
-        for file in pictures:
-            self._by_name[_plain(file.basename)].append(file)
+    def __init__(self, folder_url: str, list_pictures: Callable[[], Iterable[File]]) -> None:
+        self._folder_url, self._list_pictures = folder_url, list_pictures
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[File]]:
+        """Only when needed: a table of absolute paths may lie at the top of a whole disk."""
+        by_name = defaultdict(list)
+        for file in self._list_pictures():
+            by_name[_plain(file.basename)].append(file)
+        return by_name
 
     def find(self, cell: str) -> File | str:
         """The file, or why there is none."""

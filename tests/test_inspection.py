@@ -111,6 +111,10 @@ def test_show_reads_only_the_record_that_is_asked_for(shards, tmp_path, capsys):
     main(["show", str(shards), "--sample=5", "--source=visualsem"])
     shown = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
     assert len({row["key"] for row in shown if row["source"] == "visualsem"}) == 5
+    main(["show", str(shards), "--sample=60", "--sources", "coco", "cc3m"])
+    shown = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    assert {row["source"] for row in shown} == {"coco", "cc3m"}
+    assert "cocoa is not one of" in refusal(main, ["show", str(shards), "--sources=cocoa"])
 
 
 def test_the_report_draws_records_and_keeps_text_as_text(loose, tmp_path, browse):

@@ -114,3 +114,9 @@ def test_rivals_have_the_answers_modality(tmp_path, capsys):
     write(tmp_path / "in/test.csv", "x,s,d.jpg\n")
     result = links(capsys, build_graph(tmp_path / "in", tmp_path / "shards"), "--backbone=tiny")
     assert result["frequency"]["mrr"] == pytest.approx(1 / 2.5)
+
+
+def test_sources_are_chosen_as_in_the_build(shards, run, capsys):
+    result = links(capsys, shards, f"--checkpoint={run}", "--sources", "visualsem", "conceptnet")
+    assert set(result["sources"]) == {"visualsem", "conceptnet"}
+    assert result["items"] == sum(found["items"] for found in result["sources"].values())

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 
 from schemas.errors import UserError
 from schemas.files import File
+from schemas.folders import Folder
+from schemas.picture_finder import PictureFinder
 from schemas.tables import PICTURES_AND_TEXTS, Table
 
 EXPECTED = [("007.jpg", "a dog, running"), ("b.jpg", '"Rex" sits')]
@@ -69,3 +71,11 @@ def test_an_ambiguous_table_is_refused_with_its_cause(tmp_path, data, cause):
 
 def test_an_unquoted_separator_is_a_fault_and_not_a_shorter_text(tmp_path):
     assert "more cells" in rows(tmp_path / "t.csv", "image,text\na.jpg,a dog, running\n")[0]
+
+
+def test_the_folder_is_listed_once_and_not_for_absolute_paths(tmp_path):
+    picture, listings = write(tmp_path / "photos/a.jpg", "x"), []
+    finder = PictureFinder(str(tmp_path), lambda: listings.append(1) or Folder(str(tmp_path)).files)
+    assert finder.find(str(picture)).read() == b"x" and not listings
+    assert [finder.find(name).read() for name in ("a.jpg", "photos\\A.JPG")] == [b"x", b"x"]
+    assert listings == [1]

@@ -43,7 +43,7 @@ class Command:
         require(self.name != "links" or not self.report, "links has no --report.")
         require(
             self.name == "links" or self.links == Links(),
-            "--heads and --by-picture are for links alone.",
+            "--sources, --heads and --by-picture are for links alone.",
         )
 
 

@@ -1,8 +1,9 @@
 """The flags that pre-training and fine-tuning share. No torch here, so that --help is quick."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
+from schemas.cli import SOURCES_FLAG
 from schemas.errors import require
 
 Precision = Literal["auto", "bf16", "fp32"]
@@ -121,6 +122,8 @@ TaskName = Literal["retrieval", "vqa", "entailment", "classification", "glue", "
 class Links:
     """For the task links."""
 
+    sources: Annotated[tuple[str, ...], SOURCES_FLAG] = ()
+    """The graphs to score. By default, all that the shards hold."""
     heads: bool = False
     """Rank the heads too, as published figures do. Train with --reverse for that."""
     by_picture: bool = False

@@ -3,8 +3,11 @@
 python -m pipeline.shards verify out/shards
 """
 
+from typing import Annotated
+
 import tyro
 
+from schemas.cli import SOURCES_FLAG
 from schemas.errors import reported
 
 
@@ -40,7 +43,7 @@ def show(
     key: str | None = None,
     /,
     sample: int = 3,
-    source: str | None = None,
+    sources: Annotated[tuple[str, ...], SOURCES_FLAG] = (),
     seed: int = 0,
     save: str | None = None,
 ) -> None:
@@ -52,13 +55,13 @@ def show(
         url: The output of pipeline.build.
         key: A record's key. Without it, a random sample.
         sample: How many records to draw.
-        source: Draw from this source only.
+        sources: Draw from these sources only.
         seed: Decides the sample.
         save: Also write the records' pictures to this folder.
     """
     from pipeline.shards.show import show_records
 
-    show_records(url, key, sample, source, seed, save)
+    show_records(url, key, sample, sources, seed, save)
 
 
 def report(url: str, /, output: str = "report.html", seed: int = 0) -> None:

@@ -26,14 +26,17 @@ def write_report(url: str, output: str, seed: int) -> None:
     build = Build(url)
     sources = {}
     for name, report in build.manifest.sources.items():
-        triplets = [*sample(build, TRIPLETS, seed, name, "triplets")]
-        triplets += sample(build, TRIPLETS, seed, name, "pairs")
+        triplets = [*sample(build, TRIPLETS, seed, [name], "triplets")]
+        triplets += sample(build, TRIPLETS, seed, [name], "pairs")
         sources[name] = {
             "report": report,
             "triplets": [(key, r.value.relations[0], _entities(r)) for key, r in triplets],
-            "subgraphs": [_drawn(r) for _, r in sample(build, SUBGRAPHS, seed, name, "subgraphs")],
+            "subgraphs": [
+                _drawn(r) for _, r in sample(build, SUBGRAPHS, seed, [name], "subgraphs")
+            ],
             "regions": [
-                (_entities(r)[0], r.value) for _, r in sample(build, REGIONS, seed, name, "phrases")
+                (_entities(r)[0], r.value)
+                for _, r in sample(build, REGIONS, seed, [name], "phrases")
             ],
             "distributions": distributions(report),
         }

@@ -1,6 +1,6 @@
 """Single records, fetched through the index."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from random import Random
 
 import msgspec
@@ -10,19 +10,18 @@ import pyarrow.parquet as pq
 
 from schemas import storage
 from schemas.errors import require
-from schemas.manifest import INDEX
+from schemas.manifest import INDEX, choose_sources
 from schemas.reader import Build
 from schemas.records import Kind, Record
 
 
 def show_records(
-    url: str, key: str | None, count: int, source: str | None, seed: int, save: str | None
+    url: str, key: str | None, count: int, sources: Sequence[str], seed: int, save: str | None
 ) -> None:
     build = Build(url)
-    sources = build.manifest.sources
-    require(source in (None, *sources), f"--source {source} is not one of: {', '.join(sources)}.")
+    sources = choose_sources(sources, build.manifest.sources)
     require(count > 0, "--sample must be at least 1.")
-    found = build.read([_number(build, key)]) if key else sample(build, count, seed, source)
+    found = build.read([_number(build, key)]) if key else sample(build, count, seed, sources)
     for key, (value, members) in found:
         sizes = {name: len(data) for name, data in members.items()}
         row = {"key": key, **msgspec.to_builtins(value), "member_bytes": sizes}
@@ -41,9 +40,9 @@ def _number(build: Build, key: str) -> int:
 
 
 def sample(
-    build: Build, count: int, seed: int, source: str | None, kind: Kind | None = None
+    build: Build, count: int, seed: int, sources: Sequence[str], kind: Kind | None = None
 ) -> Iterator[tuple[str, Record]]:
-    ranges = [numbers for shard, numbers in build.shards(kind) if source in (None, shard.source)]
+    ranges = [numbers for shard, numbers in build.shards(kind) if shard.source in sources]
     total = sum(map(len, ranges))
     places, before, chosen = sorted(Random(seed).sample(range(total), min(count, total))), 0, []
     for numbers in ranges:

@@ -23,13 +23,14 @@ from schemas.pictures import BadPicture
 from schemas.records import Record, pair_record
 
 ENCODINGS = ("jpg", "jpeg", "png", "webp")
+MISSING = File("", url="")
 VALIDATION = re.compile(r"(?<![a-z])val(id|idation)?(?![a-z])", re.IGNORECASE)
 
 
 class Sample(NamedTuple):
     file: str
     key: str
-    picture: File | bytes | None
+    picture: File | bytes
     caption: str | bytes | None
 
 
@@ -128,7 +129,7 @@ def _grouped_samples(file: str, members: Iterable[tuple[str, File | bytes]]) -> 
 
     for key, group in groupby(members, key=lambda member: member[0].rpartition(".")[0]):
         found = {name.rpartition(".")[2].lower(): content for name, content in group}
-        picture = next((found[suffix] for suffix in ENCODINGS if suffix in found), None)
+        picture = next((found[suffix] for suffix in ENCODINGS if suffix in found), MISSING)
         caption: str | bytes | None = None
         if "txt" in found:
             caption = text(found["txt"])
@@ -148,7 +149,8 @@ def _parquet_samples(file: File, ledger: Ledger) -> Iterator[Sample]:
         for batch in table.iter_batches(256, columns=["key", "caption", "status", column]):
             for row in batch.to_pylist():
                 if row["status"] == "success":
-                    yield Sample(file.name, row["key"], row[column], row["caption"])
+                    picture = MISSING if row[column] is None else row[column]
+                    yield Sample(file.name, row["key"], picture, row["caption"])
                 else:
                     ledger.read += 1
                     ledger.leave_out("not_downloaded")

@@ -7,6 +7,7 @@ import numpy as np
 
 from schemas.console import print_table, say
 from schemas.errors import require
+from schemas.manifest import choose_sources
 from schemas.reader import Build
 from schemas.records import Split
 from schemas.relations import reversed_phrase
@@ -32,7 +33,7 @@ def evaluate_links(
     as_json: bool,
 ) -> None:
     build, device = Build(data.data), default_device()
-    split, sources = _choose(build, data)
+    split, sources = _choose(build, data, links)
     precision = inference_precision(precision, device)
     ours, theirs = load_pair(checkpoint, baseline, start)
     models = [trained.model.to(device) for trained in (ours, theirs)]
@@ -77,17 +78,13 @@ def evaluate_links(
         _print(result)
 
 
-def _choose(build: Build, data: TaskData) -> tuple[Split, list[str]]:
+def _choose(build: Build, data: TaskData, links: Links) -> tuple[Split, list[str]]:
     named = split_named(data.split or "test")
     require(named in ("val", "test"), f"--split {data.split} is not one of: dev, test.")
     split: Split = "test" if named == "test" else "dev"
     having = [name for name, s in build.manifest.sources.items() if getattr(s.counts, split)]
     require(having, f"{build.url} holds no {split} triplets. Build a graph with --held-out.")
-    require(
-        data.subset in (None, *having),
-        f"--subset {data.subset} is not one of: {', '.join(having)}.",
-    )
-    return split, [data.subset] if data.subset else having
+    return split, choose_sources([*links.sources, *filter(None, [data.subset])], having)
 
 
 def _other_build(trained: Trained, build: Build) -> str | None:

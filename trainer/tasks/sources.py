@@ -25,13 +25,14 @@ class Sources:
             require(url is None or storage.exists(url), f"{flag} {url} does not exist.")
         self.data = Folder(options.data)
         is_table = re.fullmatch(rf"{TABLE}|.*\.txt", self.data.name, re.IGNORECASE)
-        self.table = self.data.only_file if is_table else None  # its pictures are beside it
+        self.table = self.data.only_file if is_table else None
+        beside = self.table.url.rpartition("/")[0] if self.table else options.data
+        self._images_url = options.images or beside
+        self.finder = PictureFinder(self._images_url, lambda: self.pictures(lambda f: f).values())
 
     @cached_property
     def images(self) -> Folder:
-        if self.options.images:
-            return Folder(self.options.images)
-        return Folder(self.table.url.rpartition("/")[0]) if self.table else self.data
+        return self.data if self._images_url == self.data.url else Folder(self._images_url)
 
     def pictures(self, key: Callable[[File], K | None], not_in: str = "$^") -> dict[K, File]:
         """Pictures by `key`. If none is unpacked, tars are opened, but for those named `not_in`."""
@@ -43,10 +44,6 @@ class Sources:
         tars = (tar for tar in self.images.matching(TAR) if not re.search(not_in, tar.basename))
         loose = keyed(self.images.matching(".*")[::-1])
         return loose or keyed(member for tar in tars for member in tar_members(tar))
-
-    @cached_property
-    def finder(self) -> PictureFinder:
-        return PictureFinder(self.images.url, self.pictures(lambda file: file).values())
 
     def numbered(self, pattern: str, description: str) -> dict[int, File]:
         """Pictures by the id in their name."""

@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections import defaultdict
-from functools import cached_property
 
 from pipeline.ledger import MAX_TEXT_LENGTH
 from pipeline.sources import GRAPH
@@ -42,7 +41,9 @@ class Entities:
     """A name is an id of the entity table, or a picture's file name, or else its own text."""
 
     def __init__(self, table: File | None, beside: File, planning: Planning) -> None:
-        self._planning, self._beside = planning, beside
+        self._planning = planning
+        folder = planning.inputs.graph.images or beside.url.rpartition("/")[0]
+        self._finder = PictureFinder(folder, lambda: planning.inputs.at(folder).files)
         self.texts: dict[str, tuple[str, ...]] = {}  # by id
         self.pictures: dict[str, File] = {}  # by the id that records carry
         if table:
@@ -106,12 +107,6 @@ class Entities:
     def _find(self, path: str) -> File:
         found = self._finder.find(path)
         return File(f"{path} ({found})", url="") if isinstance(found, str) else found
-
-    @cached_property
-    def _finder(self) -> PictureFinder:
-        inputs = self._planning.inputs
-        folder = inputs.at(inputs.graph.images or self._beside.url.rpartition("/")[0])
-        return PictureFinder(folder.url, folder.files)
 
 
 def _form(name: str) -> str:
