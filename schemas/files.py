@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import IO, Any, Self, TypeVar
 
 import msgspec
@@ -22,6 +23,9 @@ from schemas.pictures import MAX_PICTURE_BYTES, BadPicture
 T = TypeVar("T")
 
 MAX_JSON_BYTES = 2 * 10**9  # the largest official file has 0.74 GB
+
+# 7.0 and "7" count as 7: pandas writes ids the first way wherever some are null.
+_decode = partial(msgspec.json.decode, strict=False)
 
 _READ_ERRORS: tuple[Any, ...] = (
     OSError,
@@ -173,7 +177,7 @@ def parse_json(name: str, data: bytes, kind: type[T]) -> T:
     _refuse_web_page(name, data[:200])
     data = data.removeprefix(codecs.BOM_UTF8)
     try:
-        return msgspec.json.decode(data, type=kind)
+        return _decode(data, type=kind)
     except msgspec.ValidationError as error:
         raise UserError(f"{name} is not laid out as the official file is: {error}.") from error
     except (msgspec.DecodeError, UnicodeError) as error:
@@ -183,6 +187,6 @@ def parse_json(name: str, data: bytes, kind: type[T]) -> T:
 def parse_item(raw: msgspec.Raw, kind: type[T]) -> T | None:
     """One item of a JSON file, or None, so that a bad item costs only itself."""
     try:
-        return msgspec.json.decode(raw, type=kind)
+        return _decode(raw, type=kind)
     except (msgspec.DecodeError, UnicodeError):
         return None

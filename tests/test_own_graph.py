@@ -158,6 +158,13 @@ def test_what_is_ambiguous_is_refused_with_its_cause(tmp_path, name, text, flags
     assert cause in refusal(build, write(tmp_path / name, text), tmp_path / "shards", *flags)
 
 
+def test_a_table_of_relations_with_no_rows_is_refused(tmp_path):
+    relations = write(tmp_path / "names.csv", "relation,phrase\n")
+    facts = write(tmp_path / "g.csv", "head,relation,tail\na,R1,b\n")
+    message = refusal(build, facts, tmp_path / "shards", f"--relations={relations}")
+    assert "names.csv gives no relation a phrase" in message
+
+
 def test_evaluation_knows_the_graphs_pictures_by_their_bytes(clean, tmp_path):
     train.main([f"--shards={clean}", f"--output={tmp_path}/run", "--backbone=tiny", "--steps=1"])
     table = write(shop(tmp_path) / "t.csv", "image,text\ntable.jpg,a table\n")

@@ -1,9 +1,22 @@
 import json
+import re
 import shutil
 
 import numpy as np
 import pytest
-from helpers import build, encoded, pixels, records, refusal, rejects, report, triplets, write
+from helpers import (
+    build,
+    contents,
+    edit_json,
+    encoded,
+    pixels,
+    records,
+    refusal,
+    rejects,
+    report,
+    triplets,
+    write,
+)
 from PIL import Image
 
 RED, BLUE = (255, 0, 0), (0, 0, 255)
@@ -120,3 +133,20 @@ def test_every_official_version_is_read(real_data, tmp_path, version, name, rows
     found = report(shards, "visual_genome")
     assert found["read"] == rows and set(found["rejected"]) == {"image_missing"}
     assert 16 <= found["counts"]["triplets"] <= 20  # five of the hundred photos are there
+
+
+@pytest.mark.parametrize("spelling", [r": \1.0", r': "\1"'])
+def test_numbers_as_other_tools_write_them_give_the_same_shards(loose, tmp_path, spelling):
+    flags = "--hard-negatives", "--sources", "visual_genome", "coco"
+    expected = contents(build(loose, tmp_path / "clean", *flags), "**/*.tar")
+    for path in loose.glob("*/**/*.json"):
+        path.write_text(re.sub(r": (\d+)", spelling, path.read_text()))
+    assert contents(build(loose, tmp_path / "shards", *flags), "**/*.tar") == expected
+
+
+def test_a_bad_object_among_the_attributes_is_listed(loose, tmp_path):
+    edit_json(loose / "visual_genome/attributes.json", lambda x: x[2]["attributes"][0].pop("x"))
+    shards = build(loose, tmp_path / "shards", "--hard-negatives", "--sources=visual_genome")
+    assert [(r["file"], r["place"]) for r in rejects(shards)] == [
+        ("visual_genome/attributes.json", "image 3")
+    ]

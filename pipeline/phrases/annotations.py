@@ -42,7 +42,7 @@ class SceneGraphs:
             attributes.update(_texts(bytes(item.attributes)))
             return at
 
-        for item in objects_in([*objects, *self._attributed(photo)]):
+        for item in (*objects_in(objects), *self._attributed(photo)):
             number(item)
         facts = dict.fromkeys((number(head), said, number(tail)) for head, said, tail in links)
         things = [
@@ -51,13 +51,14 @@ class SceneGraphs:
         ]
         self.packed[photo] = msgpack.encode(SceneGraph(things, list(facts)))
 
-    def _attributed(self, photo: int) -> list[Raw]:
+    def _attributed(self, photo: int) -> list[Object]:
         if self._file is None or photo not in self._attributes:
             return []
-        if found := parse_item(self._attributes[photo], Attributes):
-            return found.attributes
-        self._ledger.reject(self._file.name, f"image {photo}", "annotation_malformed", rows=0)
-        return []
+        record = parse_item(self._attributes[photo], Attributes)
+        objects = list(objects_in(record.attributes)) if record else []
+        if record is None or len(objects) < len(record.attributes):
+            self._ledger.reject(self._file.name, f"image {photo}", "annotation_malformed", rows=0)
+        return objects
 
 
 @lru_cache(maxsize=1 << 17)  # a few thousand names make up most of the millions

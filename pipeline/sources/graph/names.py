@@ -127,6 +127,7 @@ class Phrases:
                 planning.ledger.reject(table.name, place, "row_malformed", rows=0)
             elif self._listed.setdefault(id, phrase) != phrase:
                 planning.ledger.reject(table.name, place, "second_phrase", rows=0)
+        require(self._listed, f"{table.name} gives no relation a phrase.")
 
     def phrase(self, cell: str) -> str:
         words = re.sub(r"(?<=[a-z])(?=[A-Z])|_|^/r/", " ", cell)
