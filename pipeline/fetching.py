@@ -60,7 +60,8 @@ class _Fetch:
                 f"{self._url} has {size:,} bytes, not {self._file.size}. Delete it, and run again.",
             )
             return
-        self._download()
+        with storage.filling(self._draft):
+            self._download()
         fault = self._fault()
         if not fault and storage.is_local(self._url):
             self._draft.replace(url_to_fs(self._url)[1])

@@ -7,9 +7,10 @@ import os
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
+from tempfile import gettempdir
 from threading import get_ident
 from typing import NamedTuple
 
@@ -122,7 +123,8 @@ class Job:
             receipt = Receipt(planned.source, planned.fingerprint, shop.ledger)
             task = pickle.loads(planned.task)
             output = TaskOutput(receipt, task.number, self.settings.seed)
-            output.take(task.produce(task.work, shop))
+            with storage.filling(gettempdir()):
+                output.take(task.produce(task.work, shop))
             return output
 
     def commit(self, name: str, output: TaskOutput) -> None:
@@ -145,7 +147,8 @@ class Job:
         try:
             yield
         except UserError as error:
-            storage.write_bytes(self.workspace.scratch(ERROR), str(error).encode())
+            with suppress(UserError):  # the disk may be full
+                storage.write_bytes(self.workspace.scratch(ERROR), str(error).encode())
             raise
 
 

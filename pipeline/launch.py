@@ -61,6 +61,8 @@ def _cause(error: Exception, workspace: Workspace) -> BaseException:
     inner: BaseException | None = error
     while inner and not (is_mendable(inner) or isinstance(inner, KeyboardInterrupt)):
         inner = inner.__cause__ or inner.__context__
+    if isinstance(inner, UserError):
+        return UserError(str(inner).partition(" [while running ")[0])
     return inner or error
 
 

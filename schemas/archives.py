@@ -11,6 +11,7 @@ from typing import IO, Any
 from fsspec import url_to_fs
 from isal import igzip
 
+from schemas import storage
 from schemas.errors import require
 from schemas.files import File, StrictHeader, ZipEntry, is_litter
 
@@ -48,7 +49,7 @@ def tar_members(archive: File) -> list[File]:
             return list(_ranges(stream, archive.name, archive.url, 0))
         folder = tempfile.mkdtemp()
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
-        with open(f"{folder}/plain.tar", "w+b") as plain:
+        with storage.filling(folder), open(f"{folder}/plain.tar", "w+b") as plain:
             shutil.copyfileobj(stream, plain)
             plain.seek(0)
             return list(_ranges(plain, archive.name, plain.name, 0))

@@ -1,5 +1,6 @@
 """Reading and writing at a path or an fsspec URL."""
 
+import errno
 import os
 import tempfile
 from collections.abc import Iterator
@@ -8,6 +9,8 @@ from pathlib import Path
 
 from fsspec import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
+
+from schemas.errors import UserError
 
 PARTIAL = ".partial-"
 
@@ -65,6 +68,17 @@ def read_bytes(url: str, start: int | None = None, end: int | None = None) -> by
 
 
 @contextmanager
+def filling(path: str | Path) -> Iterator[None]:
+    """A write that finds no room does not say where, and a run writes to several disks."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise UserError(f"{path} cannot be written: {os.strerror(error.errno)}.") from error
+
+
+@contextmanager
 def committed(url: str, durable: bool = True) -> Iterator[Path]:
     """Yields a local path to write. The file appears at `url` whole, or not at all.
 
@@ -74,7 +88,10 @@ def committed(url: str, durable: bool = True) -> Iterator[Path]:
     folder = os.path.dirname(path) if is_local(url) else None
     if folder:
         os.makedirs(folder, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder) as scratch:
+    with (
+        filling(path if folder else tempfile.gettempdir()),
+        tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder) as scratch,
+    ):
         draft = Path(scratch, "file")
         yield draft
         if folder and durable:

@@ -50,15 +50,26 @@ def test_the_trainer_needs_no_beam_and_a_missing_extra_gets_one_line(world, shar
         assert line.endswith(f"pip install 'knowledge-clip[{extra}]'")
 
 
-def test_a_full_disk_gets_one_line_and_the_same_command_then_finishes(shards, tmp_path):
+@pytest.mark.parametrize(
+    ("command", "file"),
+    [
+        ("trainer.train --shards={shards} --backbone=tiny --steps=2", "model.safetensors"),
+        ("pipeline.build --input={world} --sources=coco", "coco/triplets-00000.tar"),
+    ],
+)
+def test_a_full_disk_gets_one_line_and_the_same_command_then_finishes(
+    world, shards, tmp_path, command, file
+):
     """A limit on the size of a file fails a write midway, as a full disk does."""
-    command = [sys.executable, "-m", "trainer.train", f"--shards={shards}", f"--output={tmp_path}"]
-    command += ["--backbone=tiny", "--steps=2"]
-    limited = ["bash", "-c", 'ulimit -f 2000; exec "$@"', "-", *command]
+    words = [word.format(world=world, shards=shards) for word in command.split()]
+    words = ["-m", *words, f"--output={tmp_path}"]
+    limited = ["bash", "-c", 'ulimit -f 200; exec "$@"', "-", sys.executable, *words]
     result = subprocess.run(limited, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 1 and "Traceback" not in result.stderr
-    assert "model.safetensors cannot be written" in result.stderr.splitlines()[-1]
-    assert "Saved step 2" in python(*command[1:]).stderr
+    assert f"{file} cannot be written" in result.stderr.splitlines()[-1]
+    assert not list(tmp_path.glob(f"**/{file}"))
+    python(*words)
+    assert list(tmp_path.glob(f"**/{file}"))
 
 
 def test_the_demo_replaces_nothing(tmp_path):

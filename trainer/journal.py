@@ -26,7 +26,7 @@ class Journal:
         storage.write_bytes(str(self._path), b"".join(kept))
 
     def append(self, rows: list[dict[str, Any]]) -> None:
-        with self._path.open("a") as file:
+        with storage.filling(self._path), self._path.open("a") as file:
             for row in rows:
                 print(json.dumps({name: _valid(value) for name, value in row.items()}), file=file)
 

@@ -24,7 +24,7 @@ def write_tensors(url: str, tensors: Mapping[str, Tensor]) -> None:
 def read_tensors(url: str) -> dict[str, Tensor]:
     fs, path = url_to_fs(url)
     require(fs.exists(path), f"{url} is missing.")
-    with tempfile.TemporaryDirectory() as scratch, _blamed(url, "read"):
+    with tempfile.TemporaryDirectory() as scratch, storage.filling(scratch), _blamed(url, "read"):
         if not storage.is_local(url):
             fs.get_file(path, path := f"{scratch}/file")
         # Copies: the file is mapped, and a later save removes it.

@@ -12,6 +12,7 @@ from random import Random
 
 from pipeline.synthetic import world
 from pipeline.synthetic.world import THINGS, Scene, Thing
+from schemas import storage
 
 # An archive's name and its members. With no name, the files are loose even as downloaded.
 Download = tuple[str, dict[str, bytes]]
@@ -40,8 +41,7 @@ def write_sources(root: Path, sources: Mapping[str, Iterator[Download]], packed:
         for archive, members in downloads:
             files = {archive: pack(archive, members)} if archive and packed else members
             for name, data in files.items():
-                (root / source / name).parent.mkdir(parents=True, exist_ok=True)
-                (root / source / name).write_bytes(data)
+                storage.write_bytes(str(root / source / name), data, durable=False)
 
 
 def pack(name: str, members: Mapping[str, bytes]) -> bytes:
