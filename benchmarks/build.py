@@ -60,7 +60,9 @@ def coco(img2dataset: Path, pictures: int = 8000, repeats: int = 2) -> None:
     flags = "--input_format tsv --url_col url --caption_col caption --output_format webdataset "
     flags += "--processes_count 2 --thread_count 1 --image_size 224 --resize_mode center_crop "
     flags += f"--number_sample_per_shard {pictures // 4}"
-    peer = [img2dataset, "--url_list", data / "urls.tsv", "--output_folder", OUTPUT, *flags.split()]
+    offline = "env", "NO_ALBUMENTATIONS_UPDATE=1", "WANDB_MODE=disabled"
+    paths = "--url_list", data / "urls.tsv", "--output_folder", OUTPUT
+    peer = [*offline, img2dataset, *paths, *flags.split()]
     compare(f"{pictures} COCO pictures", data, peer, repeats)
 
 

@@ -160,7 +160,7 @@ def test_compiled_blocks_give_the_same_gradients_with_no_graph_for_each_size(sha
         return graph
 
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
-    (model, stepper, batches), (plain, other, _) = (set_up(shards, drop_path=0) for _ in range(2))
+    (model, stepper, batches), (plain, other, _) = (set_up(shards) for _ in range(2))
     model.compile_blocks()
     for step in range(4):
         for side in (stepper, other):
