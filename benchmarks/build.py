@@ -14,7 +14,7 @@ from pathlib import Path
 
 import tyro
 import workloads
-from measure import Measured, measure
+from measure import Measured, best_of, measure
 from workloads import cached
 
 WORK = Path("out/benchmarks")  # inputs are kept here between runs
@@ -34,15 +34,16 @@ def afresh(command: list[object]) -> Measured:
     return measure(command)
 
 
+def building(data: Path) -> list[object]:
+    return [sys.executable, "-m", "pipeline.build", "--input", data, "--output", OUTPUT]
+
+
 def build(data: Path) -> Measured:
-    return afresh([sys.executable, "-m", "pipeline.build", "--input", data, "--output", OUTPUT])
+    return afresh(building(data))
 
 
 def compare(work: str, data: Path, peer: list[object], repeats: int) -> None:
-    """In turns, and the best of each, since a shared machine only ever adds time."""
-    theirs, ours = map(
-        min, zip(*((afresh(peer), build(data)) for _ in range(repeats)), strict=True)
-    )
+    theirs, ours = best_of(repeats, peer, building(data), run=afresh)
     figures = {"seconds": ours.seconds, "peer_seconds": theirs.seconds}
     figures |= {"ratio": round(theirs.seconds / ours.seconds, 2), "peak_gb": ours.peak_gb}
     print(
@@ -66,7 +67,7 @@ def coco(img2dataset: Path, pictures: int = 8000, repeats: int = 2) -> None:
     compare(f"{pictures} COCO pictures", data, peer, repeats)
 
 
-def crops(photos: int = 8000, repeats: int = 1) -> None:
+def crops(photos: int = 8000, repeats: int = 2) -> None:
     """Visual Genome, beside a Pillow script that cuts the same crops."""
     data = cached(WORK / f"genome-{photos}", partial(workloads.visual_genome, count=photos))
     build(data)

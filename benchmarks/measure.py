@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,3 +35,11 @@ def measure(command: Sequence[object]) -> Measured:
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     seconds, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
     return Measured(round(seconds, 2), round(cpu, 2), round(peak / 1e9, 2), output)
+
+
+def best_of(
+    repeats: int, *commands: Sequence[object], run: Callable[..., Measured] = measure
+) -> list[Measured]:
+    """In turns, and the best of each, since a shared machine only ever adds time."""
+    rounds = [list(map(run, commands)) for _ in range(repeats)]
+    return [min(runs) for runs in zip(*rounds, strict=True)]

@@ -10,22 +10,23 @@ import sys
 from pathlib import Path
 
 import tyro
-from measure import measure, real_data
+from measure import best_of, real_data
 
 
-def main(split: str = "test", checkpoint: str | None = None) -> None:
+def main(split: str = "test", checkpoint: str | None = None, repeats: int = 2) -> None:
     """
     Args:
         split: Of the Flickr30K sample: train, val, test or all.
         checkpoint: Also time this trained model, whose fusion layers cannot be skipped.
+        repeats: Of each command. The best counts.
     """
     data = real_data() / "flickr"
-    peer = measure(
-        [sys.executable, Path(__file__).parent / "peers/plain_retrieval.py", data, split]
-    )
+    plain = [sys.executable, Path(__file__).parent / "peers/plain_retrieval.py", data, split]
     command = [sys.executable, "-m", "trainer.evaluate", "retrieval", f"--data={data}"]
     command += [f"--split={split}", "--precision=fp32", "--json"]
-    ours = measure(command)
+    # As its own baseline, so that one model runs.
+    both = [f"--checkpoint={checkpoint}", f"--baseline={checkpoint}", "--include-seen"]
+    peer, ours, *trained = best_of(repeats, plain, command, *[command + both] * bool(checkpoint))
     result = json.loads(ours.output)
     gaps = [abs(result["checkpoint"][name] - x) for name, x in json.loads(peer.output).items()]
     figures = {
@@ -35,9 +36,7 @@ def main(split: str = "test", checkpoint: str | None = None) -> None:
         "ratio": round(peer.seconds / ours.seconds, 2),
         "largest_score_gap": round(max(gaps), 2),
     }
-    if checkpoint:  # as its own baseline, so that one model runs
-        both = [f"--checkpoint={checkpoint}", f"--baseline={checkpoint}", "--include-seen"]
-        seconds = measure([*command, *both]).seconds
+    for seconds, *_ in trained:
         figures |= {"trained_seconds": seconds, "trained_ratio": round(peer.seconds / seconds, 2)}
     print(json.dumps(figures))
 
