@@ -12,9 +12,6 @@ from schemas.archives import zip_members
 from schemas.errors import UserError
 from schemas.files import File, is_litter
 
-# What local disks, S3 and GCS each offer to tell that a file has changed.
-_VERSION_FIELDS = ("size", "mtime", "ETag", "generation")
-
 
 class Folder:
     """Every file below a folder, with zips opened up. Names start with the folder's own."""
@@ -29,7 +26,7 @@ class Folder:
             name = self.name + below
             if not is_litter(below):
                 loose.append(File(name, fs.unstrip_protocol(info["name"]), info["size"]))
-                digest.update(f"{name}{[info.get(field) for field in _VERSION_FIELDS]}".encode())
+                digest.update(f"{name}{version_of(info)}".encode())
         self.fingerprint = digest.hexdigest()
         zips = [file for file in loose if file.name.lower().endswith(".zip")]
         self.files = loose + [member for archive in zips for member in zip_members(archive)]
@@ -59,6 +56,11 @@ class Folder:
         """Files by the number that the pattern's group finds in their name."""
         number = re.compile(pattern, re.IGNORECASE).sub
         return {int(number(r"\1", file.basename)): file for file in self.matching(pattern)[::-1]}
+
+
+def version_of(info: dict[str, Any]) -> list[object]:
+    """What local disks, S3 and GCS each offer to tell that a file has changed."""
+    return [info.get(field) for field in ("size", "mtime", "ETag", "generation")]
 
 
 def _walk(fs: AbstractFileSystem, path: str, seen: set[str]) -> Iterator[dict[str, Any]]:

@@ -16,7 +16,10 @@ from helpers import ROOT, contents, encoded, pixels, records, refusal, rejects, 
 from PIL import Image
 
 from pipeline.build import main as build_main
+from pipeline.job import Job
+from pipeline.settings import OwnGraph, Settings
 from pipeline.shards.__main__ import main as inspect
+from pipeline.workspace import Workspace
 from trainer import evaluate, train
 
 FACTS = [("007", "MadeOf", "Oak, oiled"), ("07", "MadeOf", "steel"), ("007", "goes_with", "07")]
@@ -163,6 +166,15 @@ def test_a_table_of_relations_with_no_rows_is_refused(tmp_path):
     facts = write(tmp_path / "g.csv", "head,relation,tail\na,R1,b\n")
     message = refusal(build, facts, tmp_path / "shards", f"--relations={relations}")
     assert "names.csv gives no relation a phrase" in message
+
+
+def test_an_unfinished_build_sees_that_a_picture_outside_its_folder_has_changed(tmp_path):
+    picture = write(tmp_path / "elsewhere/a.jpg", "one")
+    graph = OwnGraph(str(write(tmp_path / "in/g.csv", f"head,relation,tail\n{picture},is,red\n")))
+    job = Job(None, Workspace(f"{tmp_path}/out"), ("graph",), Settings(), frozenset(), 1, 1, graph)
+    before, again = (job.plan("graph")[0].fingerprint for _ in range(2))
+    write(picture, "another")
+    assert before == again != job.plan("graph")[0].fingerprint
 
 
 def test_evaluation_knows_the_graphs_pictures_by_their_bytes(clean, tmp_path):

@@ -106,7 +106,11 @@ class Entities:
 
     def _find(self, path: str) -> File:
         found = self._finder.find(path)
-        return File(f"{path} ({found})", url="") if isinstance(found, str) else found
+        if isinstance(found, str):
+            return File(f"{path} ({found})", url="")
+        if found.name == found.url:  # found by its path, not in the folder's list
+            self._planning.inputs.watch(found.url)
+        return found
 
 
 def _form(name: str) -> str:
