@@ -22,7 +22,7 @@ class Graph:
         first, second = np.array(heads, np.int64), np.array(tails, np.int64)
         proper = np.flatnonzero(first != second)
         ends = np.concatenate([first[proper], second[proper]])
-        # By end, then by place: sorting values is six times as fast as a stable argsort.
+        # By end, then by place: sorting values is much faster than a stable argsort.
         order = np.sort(ends << 32 | np.arange(len(ends))) & 0xFFFFFFFF
         starts = np.concatenate([[0], np.bincount(ends).cumsum()])
         # Memory views, since one item of them is read five times as fast as an array's.

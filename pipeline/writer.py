@@ -91,7 +91,7 @@ def _count_entities(triplets: list[Triplet], receipt: Receipt) -> None:
 
 
 def _hashes(names: Iterable[str]) -> bytes:
-    """They are only counted, so any hash will do, and this one is five times as fast as ours."""
+    """They are only counted, so any hash will do, and this one is much faster than BLAKE2."""
     return b"".join(map(xxh3_64_digest, map(str.encode, names)))
 
 
