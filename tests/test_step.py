@@ -152,18 +152,25 @@ def test_a_step_on_cuda_never_waits_for_the_device(shards):
     assert loss.isfinite()
 
 
-def test_compiled_blocks_give_the_same_gradients_with_no_graph_for_each_size(shards, monkeypatch):
-    graphs = []
+@pytest.mark.parametrize(("drop_path", "most"), [(0, 5), (0.1, 7)])
+def test_compiled_blocks_give_the_same_gradients_with_no_graph_for_each_size(
+    shards, monkeypatch, drop_path, most
+):
+    torch.compiler.reset()
+    graphs, counts = [], set()
 
     def backend(graph, _):
         graphs.append(graph)
         return graph
 
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
-    (model, stepper, batches), (plain, other, _) = (set_up(shards) for _ in range(2))
+    (model, stepper, batches), (plain, other, _) = (
+        set_up(shards, drop_path=drop_path) for _ in range(2)
+    )
     model.compile_blocks()
     for step in range(4):
         for side in (stepper, other):
             side.backward(step, [batches(step, 0, 1)])
         assert_same_gradients(gradients(model), gradients(plain))
-    assert 2 <= len(graphs) <= 5
+        counts.add(len(graphs))
+    assert 2 <= len(graphs) <= most and len(counts) == 1

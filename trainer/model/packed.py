@@ -167,7 +167,7 @@ def _mlp(mlp: Any, x: Tensor) -> Tensor:
 def compile_blocks(blocks: Iterable[Any]) -> None:
     """Only attention sees the borders, so what surrounds it compiles once, for any token count."""
     # Three kinds of block, with and without gradients, need about all of the default 8 graphs.
-    torch._dynamo.config.recompile_limit = 32
+    torch.compiler.config.recompile_limit = 32
     halves = tuple(torch.compile(half, dynamic=True) for half in (_project, _finish))
     for block in blocks:
         block.compiled_halves = halves
