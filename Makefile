@@ -1,12 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
-DEMO := out/demo
+DEMO := out/demo$(if $(wildcard out/demo),-$(shell date +%Y%m%d-%H%M%S))
 
 .PHONY: demo test lint
 
 # The whole job on a small synthetic world: offline, and under three minutes on two cores.
 demo: .venv/installed
-	rm -rf $(DEMO)
 	$(BIN)/python -m pipeline.demo --output $(DEMO)
 
 # Two files at a time, since most tests wait for one process to start.

@@ -21,10 +21,10 @@ WORK = Path("out/benchmarks")  # inputs are kept here between runs
 OUTPUT = WORK / "output"
 PLAN_ONLY = """
 import sys
-from pipeline.job import Job, Settings, Workspace
+from pipeline.job import Exclusions, Job, Settings, Workspace
 data, output, source, *flags = sys.argv[1:]
 settings = Settings(hard_negatives=bool(flags))
-job = Job(data, Workspace(output), (source,), settings, frozenset(), 0.1, None)
+job = Job(data, Workspace(output), (source,), settings, Exclusions(), 0.1, None)
 print(sum(task.expected_bytes for task in job.plan(source)))
 """
 

@@ -12,14 +12,25 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 import tyro
-from fsspec import url_to_fs
 
 from pipeline.settings import OwnGraph, Settings
 from pipeline.sources import GRAPH, SOURCES, Source
 from schemas import storage
-from schemas.cli import FLAT, SOURCES_FLAG, heavy_imports
+from schemas.cli import FLAT, SOURCES_FLAG, heavy_imports, refuse_ignored
 from schemas.console import say
 from schemas.errors import reported, require
+
+WITH_IMAGES = ("visualsem", "visual_genome", "cc3m", "coco", GRAPH)
+SOURCES_OF_FLAG = {
+    **dict.fromkeys(
+        ["triplets_per_image", "min_box_side", "all_predicates", "hard_negatives"],
+        ("visual_genome",),
+    ),
+    "max_per_relation": ("conceptnet",),
+    "triplets_per_node": ("visualsem",),
+    "triplets_per_subgraph": ("conceptnet", "visualsem", GRAPH),
+    "exclude": WITH_IMAGES,
+}
 
 
 @dataclass(frozen=True)
@@ -32,9 +43,9 @@ class Command:
     """The sources to build. By default, all that --input holds."""
     exclude: str | None = None
     """A file that lists further pictures to keep out, one a line: coco:391895, flickr:1000092795,
-    visual_genome:7, or official file names."""
+    visual_genome:7, or the name or path of a file."""
     overwrite: bool = False
-    """Replace a finished build at --output."""
+    """Replace a finished build at --output, once the new one is whole."""
     max_rejected: float = 0.1
     """Fail if more than this share of a source's selected rows is rejected as faulty."""
     threads: int | None = None
@@ -60,22 +71,22 @@ def main(argv: list[str] | None = None) -> None:
 def build(command: Command, beam_flags: list[str]) -> None:
     logging.getLogger().addFilter(lambda record: "apitools" not in record.getMessage())
     with heavy_imports():
+        from pipeline.exclusions import Exclusions, read_exclusions
         from pipeline.job import Job
         from pipeline.launch import launch
         from pipeline.runners import beam_options, refuse_unreachable
         from pipeline.shards.stats import print_accounts
         from pipeline.workspace import Workspace
         from schemas.files import File
-        from schemas.manifest import MANIFEST, read_manifest
-        from schemas.picture_ids import read_picture_list
+        from schemas.manifest import read_manifest
 
     # Plans make millions of small objects and no cycles, so the collector only costs time.
     gc.set_threshold(200_000, 50, 100)
     options = beam_options(beam_flags)
     paths = {"input": command.input, **vars(command.own)}
     given = {name: path for name, path in paths.items() if isinstance(path, str)}
-    urls = {name: _absolute(path) for name, path in given.items()}
-    output_url = _absolute(command.output)
+    urls = {name: storage.absolute(path) for name, path in given.items()}
+    output_url = storage.absolute(command.output)
     taken = [f"{urls['input']}/{name}/" for name in SOURCES if command.input]
     require(
         output_url not in urls.values() and not f"{output_url}/".startswith(tuple(taken)),
@@ -87,17 +98,12 @@ def build(command: Command, beam_flags: list[str]) -> None:
     input_url = urls.pop("input", None)
     sources = _find_sources(command.input, command.sources) if command.input else ()
     sources += (GRAPH,) if command.own.graph else ()
-    require(
-        "visual_genome" in sources or not command.settings.hard_negatives,
-        "--hard-negatives needs Visual Genome.",
-    )
-    require(
-        command.overwrite or not storage.exists(storage.join(output_url, MANIFEST)),
-        f"{command.output} holds a finished build. Pass --overwrite to replace it, "
-        "or choose another --output.",
-    )
-    excluded = read_picture_list(File.at(command.exclude)) if command.exclude else frozenset()
-    say(f"Building {', '.join(sources)}.")
+    for flags in (command, command.settings):
+        refuse_ignored(flags, SOURCES_OF_FLAG, sources)
+    excluded = Exclusions()
+    if command.exclude:
+        has_own_names = bool({GRAPH, "cc3m", "visualsem"} & set(sources))
+        excluded = read_exclusions(File.at(command.exclude), has_own_names)
     workspace = Workspace(output_url)
     job = Job(
         input_url,
@@ -109,13 +115,8 @@ def build(command: Command, beam_flags: list[str]) -> None:
         command.threads,
         replace(command.own, **urls),  # type: ignore[arg-type]
     )
-    if launch(job, options):
+    if launch(job, options, command.overwrite):
         print_accounts(read_manifest(output_url))
-
-
-def _absolute(url: str) -> str:
-    fs, path = url_to_fs(url)
-    return fs.unstrip_protocol(path).removeprefix("file://").rstrip("/")
 
 
 def _find_sources(folder: str, asked: tuple[Source, ...]) -> tuple[str, ...]:

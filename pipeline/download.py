@@ -44,6 +44,10 @@ def download(command: Command) -> None:
         command.limit is None or (command.source == "cc3m" and command.limit > 0),
         "--limit is a number of cc3m's tars, at least 1.",
     )
+    require(
+        command.staging == Command.staging or not storage.is_local(folder),
+        "--staging would be ignored: it is only for an --output in a bucket.",
+    )
     files = FILES[command.source][: command.limit]
     if command.mirror:
         files = [file._replace(url=storage.join(command.mirror, file.name)) for file in files]

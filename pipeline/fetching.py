@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import requests
-from fsspec import url_to_fs
 from rich.filesize import decimal
 
 from pipeline.official_files import Official
@@ -16,6 +15,7 @@ from schemas import storage
 from schemas.console import progress
 from schemas.errors import UserError, require
 from schemas.hashing import stable_hash
+from schemas.locks import sole_writer
 
 FILES_AT_ONCE = 4
 ATTEMPTS = 6  # in a row without getting further
@@ -26,11 +26,17 @@ TRY_AGAIN = (408, 429, 500, 502, 503, 504)
 def fetch_all(files: list[Official], folder: str, staging: Path) -> None:
     """A file that fails does not stop the others."""
     is_local = storage.is_local(folder)
-    drafts = Path(url_to_fs(folder)[1]) if is_local else staging / f"{stable_hash(folder):016x}"
+    drafts = (
+        Path(storage.locate(folder)[1]) if is_local else staging / f"{stable_hash(folder):016x}"
+    )
     drafts.mkdir(parents=True, exist_ok=True)
     stop = threading.Event()
     fetches = [_Fetch(file, storage.join(folder, file.name), drafts, stop) for file in files]
-    with ThreadPoolExecutor(FILES_AT_ONCE) as pool, progress("files") as update:
+    with (
+        sole_writer(str(drafts)),
+        ThreadPoolExecutor(FILES_AT_ONCE) as pool,
+        progress("files") as update,
+    ):
         futures = [pool.submit(fetch.run) for fetch in fetches]
         try:
             waiting = True
@@ -48,8 +54,8 @@ def fetch_all(files: list[Official], folder: str, staging: Path) -> None:
 class _Fetch:
     def __init__(self, file: Official, url: str, drafts: Path, stop: threading.Event) -> None:
         self._file, self._url, self._stop, self.received = file, url, stop, 0
-        self._draft = drafts / f"{storage.PARTIAL}{file.name}"
-        self._version = drafts / f"{storage.PARTIAL}{file.name}.version"  # of the draft's bytes
+        self._draft = drafts / f".partial-{file.name}"
+        self._version = drafts / f".partial-{file.name}.version"  # of the draft's bytes
 
     def run(self) -> None:
         if self._stop.is_set():
@@ -59,14 +65,17 @@ class _Fetch:
                 self._file.size in (None, size),
                 f"{self._url} has {size:,} bytes, not {self._file.size}. Delete it, and run again.",
             )
+            if storage.is_local(self._url):  # it may be half a browser's download
+                fault = self._fault(Path(storage.locate(self._url)[1]))
+                require(not fault, f"{self._url} is {fault}. Delete it, and run again.")
             return
         with storage.filling(self._draft):
             self._download()
-        fault = self._fault()
+        fault = self._fault(self._draft)
         if not fault and storage.is_local(self._url):
-            self._draft.replace(url_to_fs(self._url)[1])
+            self._draft.replace(storage.locate(self._url)[1])
         elif not fault:
-            fs, path = url_to_fs(self._url)
+            fs, path = storage.locate(self._url)
             fs.put_file(str(self._draft), path)
         self._draft.unlink(missing_ok=True)
         self._version.unlink(missing_ok=True)
@@ -122,9 +131,9 @@ class _Fetch:
             if total.isdigit() and self._held() < int(total):
                 raise requests.ConnectionError("the server sent less than the rest")
 
-    def _fault(self) -> str | None:
-        file, size = self._file, self._held()
-        with self._draft.open("rb") as draft:
+    def _fault(self, path: Path) -> str | None:
+        file, size = self._file, path.stat().st_size
+        with path.open("rb") as draft:
             if draft.read(200).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
                 return "a web page, probably a login or error page"
             if file.size not in (None, size):
@@ -134,8 +143,8 @@ class _Fetch:
                 return "a file with the wrong SHA-256"
             draft.seek(max(size - 1024, 0))
             ends_as_tar = draft.read() == bytes(1024)
-        if file.name.endswith(".zip") and not zipfile.is_zipfile(self._draft):
+        if file.name.endswith(".zip") and not zipfile.is_zipfile(path):
             return "something that is not a whole zip"
-        if file.name.endswith(".tar") and not (ends_as_tar and tarfile.is_tarfile(self._draft)):
+        if file.name.endswith(".tar") and not (ends_as_tar and tarfile.is_tarfile(path)):
             return "something that is not a whole tar"
         return None

@@ -1,19 +1,20 @@
 """What a source's plan may look at."""
 
-from fsspec import url_to_fs
-
+from pipeline.exclusions import Exclusions
 from pipeline.settings import OwnGraph
 from schemas import storage
 from schemas.folders import Folder, version_of
 from schemas.hashing import stable_hash
-from schemas.picture_ids import PictureId
 
 
 class Inputs:
     """Lists a folder on first use, and keeps a fingerprint of all that it has seen."""
 
-    def __init__(self, root: str | None, graph: OwnGraph, excluded: frozenset[PictureId]) -> None:
+    def __init__(
+        self, root: str | None, graph: OwnGraph, excluded: Exclusions, scratch_url: str
+    ) -> None:
         self._root, self.graph, self.excluded = root, graph, excluded
+        self._scratch_url = scratch_url
         self._folders: dict[str, Folder] = {}
         self._watched: list[object] = []
 
@@ -23,15 +24,22 @@ class Inputs:
 
     def at(self, url: str) -> Folder:
         if url not in self._folders:
-            self._folders[url] = Folder(url)
+            self._folders[url] = Folder(url, self._scratch_url)
         return self._folders[url]
 
     def watch(self, url: str) -> None:
         """Adds a file that no folder has listed to the fingerprint."""
-        fs, path = url_to_fs(url)
+        fs, path = storage.locate(url)
         self._watched.append(version_of(fs.info(path)))
 
     @property
     def fingerprint(self) -> int:
         folders = (folder.fingerprint for folder in self._folders.values())
-        return stable_hash(*folders, self._watched, self.graph.columns, *sorted(self.excluded))
+        return stable_hash(*folders, self._watched, self.graph, *map(sorted, self.excluded))
+
+    def account(self) -> list[str]:
+        """What was read from the folders, and what was passed over."""
+        folders = self._folders.values()
+        lines = [line for folder in folders for line in folder.account]
+        broken = (file.name for folder in folders for file in folder.broken_links)
+        return lines + [f"Not reading {name}: it is a broken link" for name in broken]

@@ -17,21 +17,19 @@ from typing import NamedTuple
 import apache_beam as beam
 
 from pipeline import summary
+from pipeline.exclusions import Exclusions
 from pipeline.inputs import Inputs
 from pipeline.ledger import Ledger
 from pipeline.settings import OwnGraph, Settings
 from pipeline.sources import reader
 from pipeline.tasks import Planning, Workshop
-from pipeline.workspace import Receipt, Workspace
+from pipeline.workspace import AGENDA, ERROR, Receipt, Workspace
 from pipeline.writer import TaskOutput
 from schemas import storage
 from schemas.errors import UserError
-from schemas.files import File
+from schemas.files import File, printable
 from schemas.hashing import stable_hash
-from schemas.picture_ids import PictureId
 from schemas.versioned import write_json
-
-ERROR, AGENDA = "error.txt", "agenda.json"
 
 
 class Agenda(NamedTuple):
@@ -39,11 +37,13 @@ class Agenda(NamedTuple):
 
     tasks: list[str]
     expected_bytes: float
+    account: list[str]  # how the input was understood
 
 
 class Planned(NamedTuple):
     name: str
     source: str
+    number: int
     fingerprint: str
     expected_bytes: float
     task: bytes  # pickled once, so that each shuffle copies bytes instead of walking objects
@@ -55,7 +55,7 @@ class Job:
     workspace: Workspace
     sources: tuple[str, ...]
     settings: Settings
-    excluded: frozenset[PictureId]
+    excluded: Exclusions
     max_rejected: float
     threads: int | None
     graph: OwnGraph = field(default_factory=OwnGraph)
@@ -78,7 +78,11 @@ class Job:
     def check_inputs(self) -> None:
         """What can be known without planning, for before a job goes to a cluster."""
         for source in self.sources:
-            self._locate(source, Inputs(self.input, self.graph, self.excluded))
+            self._locate(source, self._inputs(source))
+
+    def _inputs(self, source: str) -> Inputs:
+        scratch_url = self.workspace.scratch("inputs", source)
+        return Inputs(self.input, self.graph, self.excluded, scratch_url)
 
     def _locate(self, source: str, inputs: Inputs) -> Sequence[File | None]:
         located = reader(source).locate(inputs)
@@ -87,31 +91,39 @@ class Job:
         return located
 
     def plan(self, source: str) -> list[Planned]:
-        inputs, ledger = Inputs(self.input, self.graph, self.excluded), Ledger()
-        planning = Planning(inputs, self.settings, ledger, self.workspace.scratch(source))
+        inputs, ledger = self._inputs(source), Ledger()
+        planning = Planning(inputs, self.settings, ledger, self.workspace.scratch("inputs", source))
         with self.reporting():
             tasks = list(reader(source).plan(planning, self._locate(source, inputs)))
             ledger.check_rejects(source, self.max_rejected)
             if not tasks:
                 raise summary.nothing_kept(source, ledger)
             state = stable_hash(version("knowledge-clip"), self.settings, inputs.fingerprint)
-            self.workspace.save_receipt(source, Receipt(source, str(state), ledger))
+            fingerprint = f"{state} {self.workspace.is_staged}"
+            account = [
+                printable(f"{source}: {line}") for line in (*inputs.account(), *planning.account)
+            ]
+            self.workspace.save_receipt(source, Receipt(source, fingerprint, ledger, account))
         size = planning.expected_bytes / len(tasks)
+        names = (f"{source}.{task.group}.{task.number:05d}" for task in tasks)
         return [
-            Planned(f"{source}.{t.group}.{t.number:05d}", source, str(state), size, pickle.dumps(t))
-            for t in tasks
+            Planned(name, source, task.number, fingerprint, size, pickle.dumps(task))
+            for name, task in zip(names, tasks, strict=True)
         ]
 
     def begin(self, _: int, planned: Iterable[Planned]) -> list[Planned]:
-        """Only now, with all input found sound, is anything of an earlier build touched."""
+        """With all input found sound, claims the names that the build will write."""
         tasks = sorted(planned)
         with self.reporting():
-            self.workspace.unfinish()
+            self.workspace.claim({(task.source, task.number) for task in tasks})
             self.workspace.keep_receipts(
                 {name: task.fingerprint for task in tasks for name in (task.name, task.source)}
             )
-            agenda = Agenda([task.name for task in tasks], sum(t.expected_bytes for t in tasks))
-            write_json(self.workspace.scratch(AGENDA), agenda)
+            account = [x for source in self.sources for x in self.workspace.receipt(source).account]
+            size = sum(task.expected_bytes for task in tasks)
+            write_json(
+                self.workspace.scratch(AGENDA), Agenda([t.name for t in tasks], size, account)
+            )
         return tasks
 
     def produce(self, planned: Planned) -> TaskOutput | None:
@@ -129,6 +141,7 @@ class Job:
 
     def commit(self, name: str, output: TaskOutput) -> None:
         with self.reporting():
+            self.workspace.check_writer()
             self.workspace.save_receipt(name, output.commit(self.workspace))
 
     def finish(self, _: int, names: Iterable[str]) -> None:

@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import apache_beam as beam
 import msgspec
@@ -11,19 +12,20 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from rich.filesize import decimal
 
 from pipeline import runners
-from pipeline.job import AGENDA, ERROR, Agenda, Job
-from pipeline.workspace import Workspace
+from pipeline.job import Agenda, Job
+from pipeline.workspace import AGENDA, DONE, ERROR, Workspace
 from schemas import storage
 from schemas.console import progress, say
 from schemas.errors import UserError, is_mendable, require
-from schemas.manifest import MANIFEST
+from schemas.locks import sole_writer
 
 
-def launch(job: Job, options: PipelineOptions) -> bool:
+def launch(job: Job, options: PipelineOptions, overwrite: bool) -> bool:
     """Whether the job ran: a dry run only checks it."""
-    workspace, local = job.workspace, runners.is_local(options)
+    local = runners.is_local(options)
     logging.getLogger("apache_beam").setLevel(logging.CRITICAL if local else logging.WARNING)
     logging.getLogger("apache_beam.runners.portability.stager").setLevel(logging.ERROR)
+    say(f"Building {', '.join(job.sources)}.")
     if not local:
         job.check_inputs()
     with runners.shipping_code(options):
@@ -31,27 +33,33 @@ def launch(job: Job, options: PipelineOptions) -> bool:
             pipeline = beam.Pipeline(options=options)
         except ValueError as error:
             raise UserError(f"Beam refuses its flags: {error}") from error
-        job.add_to(pipeline, runners.lanes(options))
+        lanes = runners.lanes(options)
         if runners.is_dry_run(options):
+            replace(job, workspace=job.workspace.inspect(overwrite)).add_to(pipeline, lanes)
             pipeline.run()
             say("The inputs and the job are sound. Nothing was submitted.")
             return False
-        for name in (ERROR, AGENDA):
-            storage.remove(workspace.scratch(name))
-        try:
-            with _watching(workspace):
-                runners.run_to_end(pipeline)
-        except Exception as error:
-            cause = _cause(error, workspace)
-            if local and set(storage.list_names(workspace.scratch("receipts"))) <= set(job.sources):
-                storage.remove(workspace.scratch())  # only plans, so nothing to go on from
-            raise cause from None
+        with sole_writer(job.workspace.url):
+            job = replace(job, workspace=job.workspace.open(overwrite))
+            job.add_to(pipeline, lanes)
+            _run(pipeline, job.workspace, local)
+    return True
+
+
+def _run(pipeline: beam.Pipeline, workspace: Workspace, local: bool) -> None:
+    try:
+        with _watching(workspace):
+            runners.run_to_end(pipeline)
+    except Exception as error:
+        cause = _cause(error, workspace)
+        if local and not workspace.claimed():
+            workspace.remove_scratch()  # only plans, so nothing to go on from
+        raise cause from None
     require(
-        storage.exists(workspace.scratch(AGENDA)) and storage.exists(workspace.output(MANIFEST)),
+        storage.exists(workspace.scratch(DONE)),
         f"the job ended without finishing {workspace.url}. See the runner's logs.",
     )
-    storage.remove(workspace.scratch())
-    return True
+    workspace.remove_scratch()
 
 
 def _cause(error: Exception, workspace: Workspace) -> BaseException:
@@ -77,6 +85,7 @@ def _watching(workspace: Workspace) -> Iterator[None]:
                 return
             stopped.wait(pause)
         agenda = msgspec.json.decode(storage.read_bytes(workspace.scratch(AGENDA)), type=Agenda)
+        say("\n".join(agenda.account))
         say(f"The shards will take about {decimal(round(agenda.expected_bytes))}.")
         with progress("tasks") as update:
             last_look = False

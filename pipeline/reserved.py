@@ -1,6 +1,5 @@
 """The pictures that stay out of training: those of COCO's benchmarks, and those on --exclude."""
 
-import re
 from collections.abc import Iterator
 
 from msgspec import Raw, Struct
@@ -9,7 +8,8 @@ from pipeline.inputs import Inputs
 from schemas.files import parse_item
 from schemas.folders import Folder
 from schemas.karpathy import COCO_FILE, read_karpathy
-from schemas.picture_ids import COCO_PICTURE, PictureId
+from schemas.photo_sets import COCO
+from schemas.picture_ids import PictureId
 
 
 class _Image(Struct):
@@ -37,7 +37,7 @@ class Reserved:
                 self._val2014.add(image.number)
             if image.split in ("val", "test"):
                 coco[image.number] = f"karpathy_{image.split}"
-        self._reasons = dict.fromkeys([*inputs.excluded, *_coco_twins(inputs)], "excluded")
+        self._reasons = dict.fromkeys([*inputs.excluded.ids, *_coco_twins(inputs)], "excluded")
         self._reasons |= {("coco", number): reason for number, reason in coco.items()}
 
     def reason(self, ids: list[PictureId]) -> str | None:
@@ -65,21 +65,19 @@ class Reserved:
 def _ids_in(folder: Folder, part: str) -> set[int]:
     if file := folder.find(rf"captions_{part}\.json"):
         return {image.id for image in file.read_json(_Images).images if image.id is not None}
-    names = (
-        re.fullmatch(COCO_PICTURE, file.basename) for file in folder.files if part in file.name
-    )
-    return {int(name[1]) for name in names if name}
+    numbers = (COCO.number(file.basename) for file in folder.files if part in file.name)
+    return {number for number in numbers if number is not None}
 
 
 def _coco_twins(inputs: Inputs) -> Iterator[PictureId]:
     """An excluded Visual Genome picture must not come back in as COCO's."""
-    wanted = any(collection == "visual_genome" for collection, _ in inputs.excluded)
+    wanted = any(collection == "visual_genome" for collection, _ in inputs.excluded.ids)
     file = inputs["visual_genome"].find(r"image_data\.json") if wanted else None
     for raw in file.read_json(list[Raw]) if file else ():
         image = parse_item(raw, _Image)
         if (
             image
             and image.coco_id
-            and ("visual_genome", image.image_id or image.id) in inputs.excluded
+            and ("visual_genome", image.image_id or image.id) in inputs.excluded.ids
         ):
             yield "coco", image.coco_id

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct, msgpack
-from PIL import Image, ImageOps
+from PIL import Image
 
 from pipeline.boxes import Box, area, overlap, sides
 from pipeline.ledger import Ledger
@@ -13,8 +13,8 @@ from pipeline.subgraphs import Graph
 from pipeline.tasks import Workshop
 from schemas.files import File
 from schemas.hashing import stable_hash
-from schemas.picture_ids import PictureId
-from schemas.pictures import BadPicture, open_picture
+from schemas.picture_ids import PictureId, content_id
+from schemas.pictures import BadPicture, open_picture, turned_upright
 from schemas.records import (
     Edge,
     Entity,
@@ -52,7 +52,8 @@ def _crop_scene(scene: Scene, shop: Workshop) -> tuple[list[Record], Ledger]:
     """Boxes can be judged only against the decoded picture, so the draws wait until here."""
     settings, ledger = shop.settings, Ledger()
     try:
-        photo = _as_annotated(scene)
+        original = scene.file.read_picture()
+        photo = _as_annotated(scene, original)
     except BadPicture as fault:
         ledger.reject(scene.file.name, f"image {scene.id}", str(fault), len(scene.facts))
         return [], ledger
@@ -66,7 +67,7 @@ def _crop_scene(scene: Scene, shop: Workshop) -> tuple[list[Record], Ledger]:
     values: list[Value]
     values = [Triplet(SOURCE, nodes[h], phrase, nodes[t], scene.split) for h, phrase, t in drawn]
     if facts and scene.split == "train":
-        ledger.trained_pictures += scene.ids
+        ledger.trained_pictures += [*scene.ids, content_id(original)]
         numbers = {box: number for number, box in enumerate(boxes)}
         graph = Graph([numbers[fact[0]] for fact in facts], [numbers[fact[2]] for fact in facts])
         tree = next(graph.trees(1, settings.seed, scene.id))
@@ -87,11 +88,11 @@ def _crop(scene: Scene, box: Box) -> Entity:
     return Entity(f"{SOURCE}:{scene.id}:{','.join(map(str, box))}")
 
 
-def _as_annotated(scene: Scene) -> Image.Image:
+def _as_annotated(scene: Scene, original: bytes) -> Image.Image:
     """Boxes refer to the stored pixels, unless the annotated size is that of the turned picture."""
-    photo = open_picture(scene.file.read_picture(), upright=False)
+    photo = open_picture(original, upright=False)
     turned = photo.size != scene.annotated_size == photo.size[::-1]
-    return ImageOps.exif_transpose(photo) if turned else photo
+    return turned_upright(photo) if turned else photo
 
 
 def _usable_facts(scene: Scene, size: tuple[int, int], min_side: int, ledger: Ledger) -> list[Fact]:

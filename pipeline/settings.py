@@ -1,8 +1,16 @@
 """The flags that decide a build's bytes. The manifest records the `Settings`."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
+import tyro
+
+from schemas.cli import check_headings
 from schemas.errors import require
+
+FACT_ROLES = ("head", "relation", "tail", "split")
+ENTITY_ROLES = ("id", "name", "text", "description", "image")
+RELATION_ROLES = ("relation_id", "phrase")
 
 
 @dataclass(frozen=True)
@@ -13,23 +21,28 @@ class OwnGraph:
     """A table of head, relation and tail. Or a folder of tables called train, dev, test, entities
     and relations, of which only the first is needed."""
     columns: tuple[str, ...] = ()
-    """The order of the columns, if that table has no header: relation head tail. Any other word
-    stands for a column to pass over."""
+    """Which column is which. By heading: head=Product tail=Material id=SKU. Or in order, for facts
+    without a header: relation head tail, with any other word for a column to pass over."""
+    no_header: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
+    """The first row of the facts is a fact, though it looks like a header."""
     entities: str | None = None
     """A table that gives each id a text, an image or both. Without it, names are their texts."""
     relations: str | None = None
     """A table that gives each relation a phrase. Without it, UsedFor becomes "used for"."""
     images: str | None = None
-    """The folder of the graph's pictures, if they are not beside the table that names them."""
+    """The folder or archive of the graph's pictures, if they are not beside the table that names
+    them. The table's paths may then be those of another machine."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            require(self.graph or not value, f"--{name} needs --graph.")
+            require(self.graph or not value, f"--{name.replace('_', '-')} needs --graph.")
+        order = [word for word in self.columns if "=" not in word]
         require(
-            not self.columns
-            or all(self.columns.count(c) == 1 for c in ("head", "relation", "tail")),
+            not order or all(order.count(role) == 1 for role in FACT_ROLES[:3]),
             "--columns must name head, relation and tail, once each and with spaces between.",
         )
+        roles = (*ENTITY_ROLES, *RELATION_ROLES, *(() if order else FACT_ROLES))
+        check_headings([word for word in self.columns if "=" in word], roles)
 
 
 @dataclass(frozen=True)

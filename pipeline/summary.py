@@ -17,9 +17,9 @@ from schemas import manifest as layout
 from schemas import storage
 from schemas.errors import UserError
 from schemas.manifest import Counts, Manifest, Shard, SourceReport
-from schemas.picture_ids import encode_ids
 from schemas.relations import CAPTION_OF
-from schemas.versioned import write_json
+from schemas.seen import Seen
+from schemas.texts import KEPT_TOKENS, count_cut, words
 
 
 class SourceTotals:
@@ -30,6 +30,7 @@ class SourceTotals:
         self._by_relation: Counter[str] = Counter()
         self._texts, self._images, self._ends = bytearray(), bytearray(), bytearray()
         self._dev = 0
+        self.facts, self.long_texts = bytearray(), set[str]()
 
     def add(self, receipt: Receipt) -> None:
         self.ledger.add(receipt.ledger)
@@ -40,6 +41,8 @@ class SourceTotals:
         self._texts += receipt.text_hashes
         self._images += receipt.image_hashes
         self._dev += receipt.dev
+        self.facts += receipt.fact_hashes
+        self.long_texts.update(receipt.long_texts)
 
     def report(self, source: str) -> SourceReport:
         ledger, shards = self.ledger, self.shards
@@ -58,6 +61,16 @@ class SourceTotals:
         assert ledger.read == accounted, f"{source} read {ledger.read} rows and placed {accounted}"
         if not counts.triplets:
             raise nothing_kept(source, ledger)
+        free = Counter(r.reason for r in ledger.rejects if not r.rows and "subgraph" not in r.place)
+        ledger.notes += [
+            f"{n:,} rejects as {why} cost no triplet." for why, n in sorted(free.items())
+        ]
+        cut, alike = count_cut(self.long_texts, words)
+        if cut:
+            ledger.notes.append(
+                f"{cut:,} texts have over {KEPT_TOKENS} words, so the model cuts them short, and "
+                f"can then no longer tell {alike:,} of them apart. Training counts by tokens."
+            )
         return SourceReport(
             counts,
             ledger.read,
@@ -87,6 +100,7 @@ def nothing_kept(source: str, ledger: Ledger) -> UserError:
 
 def finish(names: list[str], settings: Settings, max_rejected: float, workspace: Workspace) -> None:
     """`names` are the receipts, sorted, which puts each source's together."""
+    workspace.check_writer()
     totals: dict[str, SourceTotals] = {}
 
     def index() -> Iterator[pa.Table]:  # one receipt at a time: there are millions of keys
@@ -117,9 +131,17 @@ def finish(names: list[str], settings: Settings, max_rejected: float, workspace:
     )
     for source, ledger in ledgers.items():
         ledger.check_rejects(source, max_rejected)
-    pictures = encode_ids(id for ledger in ledgers.values() for id in ledger.trained_pictures)
-    storage.write_bytes(workspace.output(layout.TRAINED_PICTURES), pictures)
-    tables[layout.TRAINED_PICTURES] = hashlib.sha256(pictures).hexdigest()
+    pictures = [id for ledger in ledgers.values() for id in ledger.trained_pictures]
+    facts = np.frombuffer(b"".join(total.facts for total in totals.values()), np.uint64)
+    for name, data in Seen.of(pictures, facts).encode().items():
+        storage.write_bytes(workspace.output(name), data)
+        tables[name] = hashlib.sha256(data).hexdigest()
+    long_texts = sorted(set().union(*(total.long_texts for total in totals.values())))
+    write(
+        layout.LONG_TEXTS,
+        layout.LONG_TEXTS_SCHEMA,
+        [pa.table([long_texts], schema=layout.LONG_TEXTS_SCHEMA)],
+    )
 
     manifest = Manifest(
         format_version=layout.FORMAT_VERSION,
@@ -130,5 +152,4 @@ def finish(names: list[str], settings: Settings, max_rejected: float, workspace:
         shards=[shard for total in totals.values() for shard in total.shards],
         tables=tables,
     )
-    workspace.remove_strays({shard.path for shard in manifest.shards})
-    write_json(workspace.output(layout.MANIFEST), manifest)
+    workspace.publish(manifest)

@@ -1,8 +1,9 @@
 """What a source is given, and what its plan returns: tasks that each become a shard."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
 
 from PIL import Image
 
@@ -10,7 +11,7 @@ from pipeline.inputs import Inputs
 from pipeline.ledger import Ledger
 from pipeline.settings import Settings
 from schemas.files import File
-from schemas.picture_ids import content_id
+from schemas.picture_ids import PictureId, content_id
 from schemas.pictures import BadPicture, encode_stored, open_picture
 from schemas.records import Record
 from schemas.threads import parallel
@@ -30,10 +31,20 @@ class Planning:
     ledger: Ledger
     scratch_url: str  # a file that the plan may write and its tasks may read
     expected_bytes: float = 0
+    account: list[str] = field(default_factory=list)  # how the input was understood
 
-    def expect(self, records: float, pictures: float) -> None:
-        scale = (self.settings.image_size / 224) ** 2
-        self.expected_bytes += records * RECORD_BYTES + pictures * scale * PICTURE_BYTES
+    def expect(self, records: float, pictures: float, text_bytes: float = 0) -> None:
+        picture_bytes = pictures * (self.settings.image_size / 224) ** 2 * PICTURE_BYTES
+        self.expected_bytes += records * RECORD_BYTES + picture_bytes + text_bytes
+
+    def preview(self, count: str, items: Iterable[str]) -> None:
+        """Tells the user how many items there are, and the first three in words."""
+        self.account += [f"{count}, such as:", *(f"  {item}" for item in islice(items, 3))]
+
+
+class Stored(NamedTuple):
+    jpeg: bytes
+    id: PictureId  # of the original file, by which evaluation knows it under any name
 
 
 @dataclass(frozen=True)
@@ -50,26 +61,12 @@ class Workshop:
     def store(self, picture: Image.Image) -> bytes:
         return encode_stored(picture, self.settings.image_size, self.settings.jpeg_quality)
 
-    def store_file(self, file: File | bytes) -> bytes | BadPicture:
-        return self._read_and_store(file)[1]
-
-    def store_files(
-        self, files: Mapping[str, File], trained_on: bool
-    ) -> dict[str, bytes | BadPicture]:
-        """For pictures with no public id: evaluation knows those `trained_on` by their bytes."""
-        stored = {}
-        for key, (original, jpeg) in self.parallel(lambda k: self._read_and_store(files[k]), files):
-            stored[key] = jpeg
-            if trained_on and original:
-                self.ledger.trained_pictures.append(content_id(original))
-        return stored
-
-    def _read_and_store(self, file: File | bytes) -> tuple[bytes | None, bytes | BadPicture]:
+    def store_file(self, file: File | bytes) -> Stored | BadPicture:
         try:
             original = file.read_picture() if isinstance(file, File) else file
-            return original, self.store(open_picture(original))
+            return Stored(self.store(open_picture(original)), content_id(original))
         except BadPicture as fault:
-            return None, BadPicture(str(fault))  # without the frames, which hold the picture
+            return BadPicture(str(fault))  # without the frames, which hold the picture
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,10 @@ from pipeline.workspace import Receipt, Workspace, WrittenShard, shard_path
 from schemas import storage
 from schemas.hashing import permutation
 from schemas.manifest import Shard
-from schemas.records import TAR_BLOCK, Kind, Record, Triplet, encode_record
+from schemas.records import TAR_BLOCK, Kind, Record, Triplet, Value, encode_record
 from schemas.relations import CAPTION_OF, IMAGE_OF
+from schemas.seen import fact_hashes, facts_in
+from schemas.texts import may_be_cut
 
 BUFFER, IN_MEMORY = 1 << 20, 160 << 20
 
@@ -42,6 +44,7 @@ class TaskOutput:
         """Encodes all of the task's records, and counts them into the receipt."""
         receipt, held = self._receipt, 0
         relations, by_relation, triplets = set[str](), Counter[str](), list[Triplet]()
+        training: list[Value] = []
         for record in records:
             value, kind, count = record.value, record.kind, record.triplet_count
             key = f"{receipt.source}-{kind}-{self._number:05d}-{len(self._spooled[kind]):06d}"
@@ -57,10 +60,13 @@ class TaskOutput:
                 by_relation[value.relation] += count
             else:
                 relations.update(value.relations)
+            if kind in ("triplets", "subgraphs"):
+                training.append(value)
         self._spool.flush()
         if "pairs" in self._spooled:  # the trainer draws their direction
             relations.add(CAPTION_OF)
         receipt.relations, receipt.by_relation = sorted({*relations, *by_relation}), {**by_relation}
+        receipt.fact_hashes = fact_hashes(facts_in(training))[0].tobytes()
         _count_entities(triplets, receipt)
 
     def commit(self, workspace: Workspace) -> Receipt:
@@ -86,7 +92,8 @@ def _count_entities(triplets: list[Triplet], receipt: Receipt) -> None:
     linked = [end.id for t in triplets if t.relation != IMAGE_OF for end in (t.head, t.tail)]
     receipt.dev = sum(triplet.split == "dev" for triplet in triplets)
     receipt.end_hashes = _hashes(linked)
-    receipt.text_hashes = _hashes(text for end in ends for text in end.texts)
+    texts = {text for end in ends for text in end.texts}
+    receipt.text_hashes, receipt.long_texts = _hashes(texts), sorted(filter(may_be_cut, texts))
     receipt.image_hashes = _hashes(end.id for end in ends if end.images)
 
 

@@ -1,6 +1,7 @@
 """The members of an archive, as files that can each be read on their own."""
 
 import atexit
+import posixpath
 import shutil
 import tarfile
 import tempfile
@@ -8,18 +9,18 @@ import zipfile
 from collections.abc import Iterator
 from typing import IO, Any
 
-from fsspec import url_to_fs
 from isal import igzip
+from msgspec.structs import replace
 
 from schemas import storage
 from schemas.errors import require
-from schemas.files import File, StrictHeader, ZipEntry, is_litter
+from schemas.files import File, StrictHeader, ZipEntry, is_litter, printable
 
-TAR = r".*\.(tar|tgz|tar\.gz)"
+TAR = r"\.(tar|tgz|tar\.gz)"
 
 
 def zip_members(archive: File) -> Iterator[File]:
-    fs, path = url_to_fs(archive.url)
+    fs, path = storage.locate(archive.url)
     with archive.blamed(), fs.open(path, "rb", cache_type="none") as stream:
         directory: Any = zipfile.ZipFile(stream)
     entries = sorted(directory.infolist(), key=lambda entry: entry.header_offset)
@@ -32,8 +33,9 @@ def zip_members(archive: File) -> Iterator[File]:
             (deflated or entry.compress_type == zipfile.ZIP_STORED) and not entry.flag_bits & 1,
             f"{archive.name} is encrypted or uses an unusual compression. Unpack it first.",
         )
+        path = posixpath.normpath(entry.filename.replace("\\", "/"))
         yield File(
-            f"{archive.name}/{entry.filename}",
+            f"{archive.name}/{path}",
             archive.url,
             entry.file_size,
             entry.header_offset,
@@ -42,26 +44,37 @@ def zip_members(archive: File) -> Iterator[File]:
         )
 
 
-def tar_members(archive: File) -> list[File]:
-    """A compressed tar cannot seek, so it is unzipped to a file that goes when we exit."""
+def tar_members(archive: File, scratch_url: str | None = None) -> list[File]:
+    """A compressed tar cannot seek, so it is unzipped to `scratch_url`, or to a temporary file."""
     with archive.open() as stream:
         if not isinstance(stream, igzip.IGzipFile) and not archive.zip_entry:
             return list(_ranges(stream, archive.name, archive.url, 0))
-        folder = tempfile.mkdtemp()
-        atexit.register(shutil.rmtree, folder, ignore_errors=True)
-        with storage.filling(folder), open(f"{folder}/plain.tar", "w+b") as plain:
+        if scratch_url is None:
+            folder = tempfile.mkdtemp()
+            atexit.register(shutil.rmtree, folder, ignore_errors=True)
+            scratch_url = f"{folder}/plain.tar"
+        with storage.committed(scratch_url, durable=False) as draft, draft.open("w+b") as plain:
             shutil.copyfileobj(stream, plain)
             plain.seek(0)
-            return list(_ranges(plain, archive.name, plain.name, 0))
+            return list(_ranges(plain, archive.name, scratch_url, 0))
 
 
 def _ranges(stream: IO[bytes], name: str, url: str, offset: int) -> Iterator[File]:
+    files, links = dict[str, File](), dict[str, str]()
     with tarfile.open(fileobj=stream, mode="r:", tarinfo=StrictHeader) as tar:
         for member in tar:
-            if not member.isfile() or is_litter(member.name):
+            path = f"{name}/{printable(member.name).removeprefix('./')}"
+            start = offset + member.offset_data
+            if member.isdir() or is_litter(member.name):
                 continue
-            path, start = f"{name}/{member.name.removeprefix('./')}", offset + member.offset_data
-            if member.name.endswith(".tar") and (inner := tar.extractfile(member)):
+            if not member.isfile():  # tar stores the second name of a file as a link
+                base = posixpath.dirname(member.name) if member.issym() else ""
+                links[path] = posixpath.normpath(posixpath.join(base, member.linkname))
+            elif member.name.endswith(".tar") and (inner := tar.extractfile(member)):
                 yield from _ranges(inner, path.removesuffix(".tar"), url, start)  # ImageNet's train
             else:
-                yield File(path, url, member.size, start, start + member.size)
+                file = File(path, url, member.size, start, start + member.size)
+                files[posixpath.normpath(member.name)] = file
+                yield file
+    for path, target in links.items():
+        yield replace(files.get(target, File("", url="")), name=path)

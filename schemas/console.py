@@ -16,6 +16,13 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
+def in_words(texts: Sequence[str], image: str | None = None) -> str:
+    """An entity or an example, short enough for a person to check at a glance."""
+    shown = [f"the image {image}"] if image else []
+    shown += [repr(text if len(text) <= 70 else text[:67] + "...") for text in texts[:1]]
+    return " with ".join(shown)
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     rows = list(rows)
     table = Table(box=None, pad_edge=False)

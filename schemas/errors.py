@@ -8,9 +8,7 @@ _STORE_CLIENTS = ("aiobotocore", "aiohttp", "botocore", "fsspec", "gcsfs", "goog
 
 # The extra that brings each optional package.
 _EXTRAS = {
-    **dict.fromkeys(
-        ["apache_beam", "networkx", "polars", "requests", "wheel", "xxhash"], "pipeline"
-    ),
+    **dict.fromkeys(["apache_beam", "networkx", "polars", "requests", "wheel"], "pipeline"),
     **dict.fromkeys(["open_clip", "safetensors", "scipy", "torch"], "trainer"),
     **{"dask": "dask", "distributed": "dask", "gcsfs": "gcs", "s3fs": "s3"},
     **{"google": "dataflow", "tensorboard": "tensorboard"},

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 import struct
 import tarfile
 import zipfile
@@ -13,16 +14,17 @@ from typing import IO, Any, Self, TypeVar
 
 import msgspec
 import pyarrow as pa
-from fsspec import url_to_fs
 from isal import igzip, isal_zlib
 
 from schemas import storage
 from schemas.errors import UserError, require
-from schemas.pictures import MAX_PICTURE_BYTES, BadPicture
+from schemas.pictures import MAX_PICTURE_BYTES, UNREADABLE_SUFFIXES, BadPicture
 
 T = TypeVar("T")
 
 MAX_JSON_BYTES = 2 * 10**9  # the largest official file has 0.74 GB
+ARCHIVE_SUFFIX = re.compile(r"\.(zip|tar|tgz|tar\.gz)(?=/)", re.IGNORECASE)  # within a name
+_WEB_PAGE = re.compile(rb"<(!doctype\s|html[\s>]|\?xml\s|!--)", re.IGNORECASE)
 
 # 7.0 and "7" count as 7: pandas writes ids the first way wherever some are null.
 _decode = partial(msgspec.json.decode, strict=False)
@@ -50,7 +52,7 @@ class File(msgspec.Struct, frozen=True, gc=False):
     """Small enough to pass between workers by the million."""
 
     name: str  # as messages and the list of rejects show it
-    url: str  # of the file, or of the archive that holds it; empty if it was not found
+    url: str  # of the file, or of the archive that holds it; empty if there is nothing to read
     size: int = 0  # unpacked
     start: int | None = None  # the byte range within an archive
     end: int | None = None
@@ -59,15 +61,30 @@ class File(msgspec.Struct, frozen=True, gc=False):
     @classmethod
     def at(cls, url: str) -> "File":
         require(storage.exists(url), f"{url} does not exist.")
-        return cls(url, url, storage.size(url) or 0)
+        return cls(printable(url), url, storage.size(url) or 0)
 
     @property
     def basename(self) -> str:
         return self.name.rpartition("/")[2]
 
+    @property
+    def unpacked_name(self) -> str:
+        """Its name if each archive were a folder: val.zip/dog/1.jpg is val/dog/1.jpg."""
+        return ARCHIVE_SUFFIX.sub("", self.name)
+
+    @property
+    def name_beside_archive(self) -> str:
+        """Its name if its archive were unpacked in place: data/val.zip/1.jpg is data/1.jpg."""
+        archive = ARCHIVE_SUFFIX.search(self.name) if self.start is not None else None
+        if archive is None:
+            return self.name
+        before = self.name[: self.name.rfind("/", 0, archive.start()) + 1]
+        return before + self.name[archive.end() + 1 :] if before else self.unpacked_name
+
     @contextmanager
     def blamed(self) -> Iterator[None]:
         """Names this file in any failure to read it."""
+        require(self.url, f"{self.name} cannot be read: it is a broken link, or not a file.")
         try:
             yield
         except _READ_ERRORS as error:
@@ -93,7 +110,7 @@ class File(msgspec.Struct, frozen=True, gc=False):
     @contextmanager
     def open(self, block_size: int | None = None) -> Iterator[IO[bytes]]:
         """A stream, with any gzip undone: VisualSem and browsers both mislabel theirs."""
-        fs, path = url_to_fs(self.url)
+        fs, path = storage.locate(self.url)
         with self.blamed(), ExitStack() as stack:
             in_tar = self.start is not None and not self.zip_entry
             stream = stack.enter_context(
@@ -109,7 +126,15 @@ class File(msgspec.Struct, frozen=True, gc=False):
         """Raises BadPicture, without reading, if it is missing or beyond the limit."""
         if not self.url or self.size > MAX_PICTURE_BYTES:
             raise BadPicture("image_too_large" if self.url else "image_missing")
-        return self.read()
+        if self.name.lower().endswith(UNREADABLE_SUFFIXES):
+            raise BadPicture("format_not_supported")
+        try:
+            return self.read()
+        except UserError as error:  # a store that fails, or a bad archive, is not one bad image
+            is_loose = self.start is None and storage.is_local(self.url)
+            if is_loose and isinstance(error.__cause__, PermissionError | IsADirectoryError):
+                raise BadPicture("image_unreadable") from error
+            raise
 
     def read_lines(self) -> list[str]:
         with self.open() as stream:
@@ -143,7 +168,7 @@ class File(msgspec.Struct, frozen=True, gc=False):
                         )
                         content = tar.extractfile(member)
                         assert content is not None
-                        yield member.name, content.read()
+                        yield printable(member.name), content.read()
             while stream.read(1 << 20):  # a gzip's checksum comes last
                 pass
 
@@ -162,13 +187,18 @@ class StrictHeader(tarfile.TarInfo):
 
 
 def is_litter(path: str) -> bool:
-    """What macOS and download tools leave beside real files."""
-    return any(part == "__MACOSX" or (part[:1] == "." != part) for part in path.split("/"))
+    """Whether it is metadata that macOS keeps under a real file's name."""
+    return "__MACOSX/" in path or path.rpartition("/")[2].startswith("._")
+
+
+def printable(name: str) -> str:
+    """A file's name as valid Unicode. Bytes that are not UTF-8 become escapes such as \\xe9."""
+    return name.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
 
 
 def _refuse_web_page(name: str, start: bytes) -> None:
     require(
-        not start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"<"),
+        not _WEB_PAGE.match(start.removeprefix(codecs.BOM_UTF8).lstrip()),
         f"{name} is a web page: the download probably saved a login or error page.",
     )
 

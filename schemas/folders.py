@@ -1,61 +1,118 @@
-"""Finds a data set's files by name, however the user has unpacked or nested them."""
+"""Lists an input folder, and finds a data set's files in it by their documented names."""
 
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from fsspec import AbstractFileSystem, url_to_fs
-
-from schemas.archives import zip_members
-from schemas.errors import UserError
-from schemas.files import File, is_litter
+from schemas import storage
+from schemas.archives import TAR, tar_members, zip_members
+from schemas.errors import UserError, require
+from schemas.files import File, is_litter, printable
+from schemas.hashing import stable_hash
 
 
 class Folder:
-    """Every file below a folder, with zips opened up. Names start with the folder's own."""
+    """Every file below a folder, with zips opened up. Names start with the folder's own.
 
-    def __init__(self, url: str) -> None:
-        self.url = url
-        fs, path = url_to_fs(url)
-        self.name = path.rpartition("/")[2]
-        loose, digest = [], hashlib.sha256()
-        for info in sorted(_walk(fs, path, set()), key=lambda info: info["name"]):
-            below = info["name"].removeprefix(path)
-            name = self.name + below
-            if not is_litter(below):
-                loose.append(File(name, fs.unstrip_protocol(info["name"]), info["size"]))
+    It keeps an account of what was taken from it and what was passed over, for commands to print.
+    """
+
+    def __init__(self, url: str, scratch_url: str | None = None) -> None:
+        """Compressed tars are unzipped below `scratch_url`, if other machines must read them."""
+        self.url, self._scratch_url = url, scratch_url
+        fs, path = storage.locate(url)
+        self.name = printable(path.rpartition("/")[2])
+        self.account: dict[str, None] = {}  # its lines, in order and each once
+        self.hidden: list[File] = []  # with a dot before their own name or a folder's
+        self._tar_members: dict[File, list[File]] = {}
+        is_local, loose, digest = storage.is_local(url), [], hashlib.sha256()
+        walk = _walk_disk(path) if is_local and os.path.isdir(path) else None
+        for info in sorted(walk or fs.find(path, detail=True).values(), key=lambda i: i["name"]):
+            name = self.name + printable(info["name"].removeprefix(path))
+            place = info["name"] if is_local else fs.unstrip_protocol(info["name"])
+            if not is_litter(name):
+                loose.append(File(name, "" if info.get("broken") else place, info["size"]))
                 digest.update(f"{name}{version_of(info)}".encode())
         self.fingerprint = digest.hexdigest()
-        zips = [file for file in loose if file.name.lower().endswith(".zip")]
-        self.files = loose + [member for archive in zips for member in zip_members(archive)]
+        self.files = self._visible(loose)
+        self.broken_links = [file for file in self.files if not file.url]
+        for archive in self.matching(r".*\.zip"):
+            self.files += self._visible(zip_members(archive))
+
+    def _visible(self, files: Iterable[File]) -> list[File]:
+        visible: list[File] = []
+        for file in files:
+            (self.hidden if "/." in file.name else visible).append(file)
+        return visible
 
     @property
     def only_file(self) -> File | None:
         """If the URL is that of a file, not of a folder or a zip."""
         return self.files[0] if [file.name for file in self.files] == [self.name] else None
 
+    def in_tars(self, wanted: Callable[[File], object] = bool) -> list[File]:
+        """The members of the `wanted` tars. Listing one is slow, so it is done on demand."""
+        tars = list(filter(wanted, self.matching(".*" + TAR)))
+        for tar in (tar for tar in tars if tar not in self._tar_members):
+            scratch = self._scratch_url and f"{self._scratch_url}-{stable_hash(self.url, tar.name)}"
+            self._tar_members[tar] = self._visible(tar_members(tar, scratch))
+        return [member for tar in tars for member in self._tar_members[tar]]
+
     def matching(self, pattern: str) -> list[File]:
         """Files whose own name matches: the nearest to the top first, then loose before packed."""
-        matches = re.compile(pattern, re.IGNORECASE).fullmatch
-        found = [file for file in self.files if matches(file.basename)]
-        return sorted(
-            found, key=lambda file: (file.url.count("/"), bool(file.zip_entry), file.name)
-        )
+        matches = re.compile(pattern, re.IGNORECASE | re.DOTALL).fullmatch
+        return sorted((file for file in self.files if matches(file.basename)), key=_order)
 
-    def find(self, pattern: str) -> File | None:
-        return next(iter(self.matching(pattern)), None)
+    def find(self, *patterns: str) -> File | None:
+        """The file of the first pattern that has one."""
+        return next(filter(None, (self.choose(self.matching(p)) for p in patterns)), None)
 
-    def need(self, pattern: str, description: str) -> File:
-        if file := self.find(pattern):
+    def need(self, description: str, *patterns: str) -> File:
+        if file := self.find(*patterns):
             return file
         raise UserError(f"{self.url} holds no {description}.")
 
-    def numbered(self, pattern: str) -> dict[int, File]:
-        """Files by the number that the pattern's group finds in their name."""
-        number = re.compile(pattern, re.IGNORECASE).sub
-        return {int(number(r"\1", file.basename)): file for file in self.matching(pattern)[::-1]}
+    def choose(self, candidates: Iterable[File], way_out: str = "") -> File | None:
+        """The one nearest to the top. Two as near that differ are an error, not a choice."""
+        if not (files := sorted(candidates, key=_order)):
+            return None
+        chosen, *others = files
+        self.note(f"Reading {chosen.name}")
+        for other in others:
+            is_rival = depth(other) == depth(chosen) and other.name != f"{chosen.name}.gz"
+            require(
+                not is_rival or (other.size == chosen.size and other.read() == chosen.read()),
+                f"{chosen.name} and {other.name} differ, and either could be the file to read. "
+                + (way_out or f"Keep one in {self.url}, or give a folder that holds just one."),
+            )
+            self.note(f"Not reading {other.name}: {chosen.name} is read in its place")
+        return chosen
+
+    def note(self, line: str) -> None:
+        self.account[line] = None
+
+
+def depth(file: File) -> int:
+    return file.name_beside_archive.count("/")
+
+
+def _order(file: File) -> tuple[int, bool, str]:
+    return depth(file), file.start is not None, file.name
+
+
+def without_copies(files: Iterable[File]) -> tuple[list[File], list[File]]:
+    """The files, and apart from them the members of archives that also lie unpacked."""
+    kept, copies, places = [], [], set[tuple[str, int]]()
+    for file in sorted(files, key=lambda file: file.start is not None):
+        own = {(file.unpacked_name, file.size), (file.name_beside_archive, file.size)}
+        if places.isdisjoint(own):
+            kept.append(file)
+            places.add((file.unpacked_name, file.size))
+        else:
+            copies.append(file)
+    return kept, copies
 
 
 def version_of(info: dict[str, Any]) -> list[object]:
@@ -63,13 +120,23 @@ def version_of(info: dict[str, Any]) -> list[object]:
     return [info.get(field) for field in ("size", "mtime", "ETag", "generation")]
 
 
-def _walk(fs: AbstractFileSystem, path: str, seen: set[str]) -> Iterator[dict[str, Any]]:
-    """`fs.find` does not follow links, and large data sets are often linked into place."""
-    seen.add(os.path.realpath(path))
-    for info in fs.find(path, detail=True).values():
-        if not info.get("islink"):
-            yield info
-        elif os.path.isfile(info["name"]):
-            yield fs.info(info["name"])
-        elif os.path.isdir(info["name"]) and os.path.realpath(info["name"]) not in seen:
-            yield from _walk(fs, info["name"], seen)
+def _walk_disk(path: str, above: tuple[str, ...] = ()) -> Iterator[dict[str, Any]]:
+    """Follows links, since large data sets are often linked into place, but never in a circle.
+
+    A link to nothing, a folder that may not be read and a pipe are `broken`.
+    """
+    real = os.path.realpath(path).rstrip("/") + "/"
+    if any(folder.startswith(real) for folder in above):
+        return
+    if not os.access(path, os.R_OK | os.X_OK):
+        yield {"name": path, "size": 0, "broken": True}
+        return
+    for entry in list(os.scandir(path)):
+        if entry.is_symlink() and not os.path.exists(entry.path):
+            yield {"name": entry.path, "size": 0, "broken": True}
+        elif entry.is_dir():
+            yield from _walk_disk(entry.path, (*above, real))
+        else:
+            status, broken = entry.stat(), not entry.is_file()
+            size, time = status.st_size, status.st_mtime
+            yield {"name": entry.path, "size": size, "mtime": time, "broken": broken}

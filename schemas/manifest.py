@@ -1,4 +1,4 @@
-"""The manifest and the three tables beside it. A build is finished when its manifest exists."""
+"""The manifest and the tables beside it. A build is finished when its manifest exists."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -11,12 +11,15 @@ from schemas.errors import require
 from schemas.records import Kind
 from schemas.versioned import read_versioned
 
-FORMAT_VERSION = 2  # adds to 1, which therefore reads as it is
+FORMAT_VERSION = 3  # adds to 1 and 2, which therefore read as they are
 
 MANIFEST = "manifest.json"
 INDEX = "index.parquet"
 REJECTS = "rejects.parquet"
 TRAINED_PICTURES = "trained_pictures.parquet"
+TRAINED_FACTS = "trained_facts.parquet"
+LONG_TEXTS = "long_texts.parquet"  # those that a tokenizer may cut, for the trainer to count
+TABLES = (INDEX, REJECTS, TRAINED_PICTURES, TRAINED_FACTS, LONG_TEXTS)
 
 # One row a record, in the order of the manifest's shards and of the records within each.
 INDEX_SCHEMA = pa.schema(
@@ -38,6 +41,8 @@ REJECTS_SCHEMA = pa.schema(
     }
 )
 TRAINED_PICTURES_SCHEMA = pa.schema({"collection": pa.string(), "id": pa.int64()})
+TRAINED_FACTS_SCHEMA = pa.schema({"hash": pa.uint64()})
+LONG_TEXTS_SCHEMA = pa.schema({"text": pa.string()})
 
 
 class Shard(Struct, frozen=True):

@@ -1,15 +1,25 @@
 """Self-contained HTML pages. Users' text is escaped, and a page may load and run nothing."""
 
 import base64
+from importlib.resources import files
 
 from imagecodecs import jpeg8_encode
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from schemas import storage
+from schemas.outputs import check_replaceable
 from schemas.pictures import Pixels
 
 
+def check_page_path(url: str) -> None:
+    """Refuses a file that is not one of our pages. Each starts as page.html does."""
+    layout = (files("schemas") / "templates/page.html").read_bytes()
+    start = layout.partition(b"<title>")[0]
+    check_replaceable(url, lambda url: storage.read_bytes(url, 0, len(start)) == start)
+
+
 def write_page(url: str, package: str, template: str, **content: object) -> None:
+    check_page_path(url)
     loader = ChoiceLoader([PackageLoader(package), PackageLoader("schemas")])
     environment = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True

@@ -1,46 +1,107 @@
-"""Finds the pictures that a user's table names."""
+"""Finds the images that a user's table names."""
 
 import posixpath
+import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from functools import cached_property
 
 from schemas import storage
 from schemas.files import File
+from schemas.folders import Folder, without_copies
+from schemas.pictures import looks_like_image
+
+_ABSOLUTE = re.compile(r"/|~|[a-z]+:/", re.IGNORECASE)  # also C:/ and https:/
+Match = tuple[list[File], str]  # the files that a path may mean, and the start of it left unused
 
 
-class PictureFinder:
-    """By a picture's path, or by as much of the path's end as tells it from the others."""
+def find_images(
+    cells: Iterable[str], url: str, folder: Callable[[], Folder], has_flag: bool
+) -> dict[str, File | str]:
+    """Each cell's file below the folder at `url`, or why there is none.
 
-    def __init__(self, folder_url: str, list_pictures: Callable[[], Iterable[File]]) -> None:
-        self._folder_url, self._list_pictures = folder_url, list_pictures
+    A cell is the end of one file's path. If the folder came from --images (`has_flag`), it may
+    also be a longer path, from another machine, that ends with the file's.
+    """
+    paths = {c: posixpath.normpath(c.removeprefix("file://").replace("\\", "/")) for c in cells}
+    here = {path: file for path in set(paths.values()) if (file := _outside(path, url))}
+    matches: dict[str, Match] = {}
+    # The folder is listed only if need be: a table of absolute paths may lie at the top of a disk.
+    for list_files in (lambda: folder().files + folder().hidden, lambda: folder().in_tars()):
+        left = {p for p in paths.values() if p not in matches and (has_flag or p not in here)}
+        if left:
+            index = _Index(without_copies(list_files())[0])
+            matches |= {path: found for path in left if (found := index.match(path, has_flag))}
+    doubtful = _doubtful(matches)
+    if matches:
+        _note_unnamed(folder(), {file for files, _ in matches.values() for file in files})
 
-    @cached_property
-    def _by_name(self) -> dict[str, list[File]]:
-        """Only when needed: a table of absolute paths may lie at the top of a whole disk."""
-        by_name = defaultdict(list)
-        for file in self._list_pictures():
-            by_name[_plain(file.basename)].append(file)
-        return by_name
+    def outcome(cell: str, path: str) -> File | str:
+        files = [] if path in doubtful else matches.get(path, ([], ""))[0]
+        if len(files) > 1:
+            return f"{cell} could be {files[0].name} or {files[1].name}"
+        hint = "; name its folder with --images" * bool(_ABSOLUTE.match(path) and not has_flag)
+        return files[0] if files else here.get(path) or f"the picture {cell} is missing{hint}"
 
-    def find(self, cell: str) -> File | str:
-        """The file, or why there is none."""
-        path = posixpath.normpath(cell.replace("\\", "/"))
-        if not cell:
-            return "it names no picture"
-        if path.startswith("/") and storage.exists(path):
-            return File.at(path)
-        found = self._by_name.get(_plain(posixpath.basename(path)), [])
-        found = [file for file in found if _plain(file.name).endswith("/" + _plain(path))]
-        exact = [file for file in found if file.name.partition("/")[2] == path]
-        if len(exact or found) == 1:
-            return (exact or found)[0]
-        if found:
-            return f"{cell} could be {found[0].name} or {found[1].name}"
-        beside = posixpath.join(self._folder_url, path)
-        leaves_folder = path.startswith("../") and storage.exists(beside)
-        return File.at(beside) if leaves_folder else f"the picture {cell} is missing"
+    return {cell: outcome(cell, path) for cell, path in paths.items()}
+
+
+def _note_unnamed(folder: Folder, named: set[File]) -> None:
+    images = without_copies(file for file in folder.files if looks_like_image(file.name))[0]
+    if others := [file.name for file in images if file not in named]:
+        folder.note(f"Not reading {len(others):,} images that no row names, such as {others[0]}")
+
+
+def _outside(path: str, url: str) -> File | None:
+    place = posixpath.join(url, path)
+    is_outside = path.startswith(("/", "../")) and "\0" not in path
+    return File.at(place) if is_outside and storage.exists(place) else None
+
+
+class _Index:
+    """Files by each ending of their path, so that a look-up does not depend on their number."""
+
+    def __init__(self, files: Iterable[File]) -> None:
+        self._whole, self._endings = (defaultdict[str, list[File]](list) for _ in range(2))
+        for file in files:
+            names = set(map(_plain, (file.name, file.unpacked_name, file.name_beside_archive)))
+            for name in {name.partition("/")[2] or name for name in names}:
+                self._whole[name].append(file)
+            for ending in {ending for name in names for ending in _endings(name)}:
+                self._endings[ending].append(file)
+
+    def match(self, path: str, may_be_longer: bool) -> Match | None:
+        plain = _plain(path)
+        for ending in _endings(plain) if may_be_longer else [plain]:
+            if files := self._whole.get(ending):
+                same_case = [f for f in files if f.name.endswith(path[-len(ending) :])]
+                return same_case or files, plain.removesuffix(ending)
+            if ending == plain and (files := self._endings.get(plain)):
+                same_case = [f for f in files[:3] if f.name.endswith(path)]
+                return (same_case if len(files) == 2 and same_case else files[:2]), ""
+        return None
+
+
+def _doubtful(matches: dict[str, Match]) -> set[str]:
+    """Paths that match only if a part that matters is dropped.
+
+    /old/sku7/main.jpg is not main.jpg where other rows put the folder at /old/, and cats/1.jpg and
+    dogs/1.jpg are not both 1.jpg.
+    """
+    starts = {(start, bool(_ABSOLUTE.match(path))) for path, (_, start) in matches.items()}
+    claims = Counter(file for file, start in {(m[0][0], m[1]) for m in matches.values()} if start)
+    return {
+        path
+        for path, (files, start) in matches.items()
+        for shorter in (start.removesuffix(ending) for ending in _endings(start) if ending)
+        if (shorter, bool(_ABSOLUTE.match(path))) in starts or claims[files[0]] > 1
+    }
+
+
+def _endings(path: str) -> list[str]:
+    """a/b/c, then b/c, then c."""
+    parts = path.split("/")
+    return ["/".join(parts[first:]) for first in range(len(parts))]
 
 
 def _plain(name: str) -> str:

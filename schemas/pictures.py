@@ -7,17 +7,37 @@ from functools import cache
 
 import numpy as np
 from cykooz_resizer import CropBox, FilterType, ResizeAlg, ResizeOptions, Resizer
-from imagecodecs import jpeg8_decode, jpeg8_encode
+from imagecodecs import jpeg8_decode, jpeg8_encode, png_decode, tiff_decode
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 Pixels = NDArray[np.uint8]  # height, width, RGB
 
-FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF")
-SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".tif", ".tiff", ".bmp", ".avif", ".mpo")
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF", "JPEG2000", "PPM")
+READABLE_SUFFIXES = (
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".jif", ".pjpeg", ".pjp", ".mpo", ".png", ".apng", ".webp",
+    ".gif", ".tif", ".tiff", ".bmp", ".avif", ".heic", ".heif", ".hif", ".jp2", ".ppm", ".pgm",
+    ".pbm", ".pnm",
+)  # fmt: skip
+# These are listed as not supported. Pillow would open a camera's raw file as its thumbnail.
+UNREADABLE_SUFFIXES = (
+    ".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2", ".pef", ".srw", ".raw", ".psd",
+    ".svg", ".eps", ".ico", ".jxl", ".tga", ".exr", ".hdr", ".dcm",
+)  # fmt: skip
+SUFFIXES = READABLE_SUFFIXES + UNREADABLE_SUFFIXES
 MAX_PICTURE_BYTES = 256 * 10**6
 _NUDGE = 1e-5  # of a pixel
 _BICUBIC = ResizeAlg.convolution(FilterType.catmull_rom)  # the kernel of Pillow's BICUBIC
+_BIT_DEPTHS = (8, 10, 12, 14, 16, 24, 32)  # of sensors and scanners
+_TO_UPRIGHT = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 # Pillow refuses above 179 million pixels, which is our limit too; below it there is nothing to say.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -44,32 +64,97 @@ class BadPicture(Exception):
     """Its message is a short fixed label, fit for counting."""
 
 
+def looks_like_image(name: str) -> bool:
+    return name.rstrip().lower().endswith(SUFFIXES)
+
+
 def open_picture(data: bytes, upright: bool = True) -> Image.Image:
+    """The image as a viewer shows it. Whatever the bytes are, it raises only BadPicture."""
     if not 0 < len(data) <= MAX_PICTURE_BYTES:
         raise BadPicture("image_too_large" if data else "image_empty")
+    formats = (*FORMATS, _heif_format()) if data[4:8] == b"ftyp" else FORMATS
     try:
-        picture = Image.open(io.BytesIO(data), formats=FORMATS)
+        picture = Image.open(io.BytesIO(data), formats=formats)
         picture.decodermaxblock = len(data)  # in one call, so with one wait for the GIL
-        return as_shown(picture, upright)
+        return as_shown(_with_low_bits(picture, data), upright)
     except UnidentifiedImageError as error:
         raise BadPicture("not_an_image") from error
     except Image.DecompressionBombError as error:
         raise BadPicture("image_too_large") from error
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # decoders raise a dozen kinds on damaged bytes
         raise BadPicture("image_corrupt") from error
+
+
+@cache
+def _heif_format() -> str:
+    """Registers the HEIC decoder with Pillow, on first need."""
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    return "HEIF"
+
+
+def _with_low_bits(picture: ImageFile.ImageFile, data: bytes) -> Image.Image:
+    """Pillow keeps the high byte of 16-bit colour, so a 12-bit scan would be black."""
+    is_deep = picture.mode in ("RGB", "RGBA") and any(";16" in str(t.args) for t in picture.tile)
+    if not is_deep or picture.format not in ("PNG", "TIFF"):
+        return picture
+    values = (png_decode if picture.format == "PNG" else tiff_decode)(data)
+    if values.shape[:-1] != (picture.height, picture.width):  # its channels lie apart
+        return picture
+    colours = 1 if values.shape[2] == 2 else 3  # any further channel is alpha
+    parts = (part for part in (values[..., :colours], values[..., colours:]) if part.size)
+    whole = Image.fromarray(np.dstack(list(map(_to_8_bits, parts))))
+    whole.getexif()[ExifTags.Base.Orientation] = _orientation(picture)
+    return whole
 
 
 def as_shown(picture: Image.Image, upright: bool = True) -> Image.Image:
     """The RGB pixels that a viewer shows: upright, 8 bits deep, transparency over white."""
     picture.load()
-    if upright and picture.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-        picture = ImageOps.exif_transpose(picture)
-    if picture.mode.startswith("I"):  # convert() would clip 16-bit grey to white
-        picture = Image.fromarray((np.asarray(picture) >> 8).clip(0, 255).astype(np.uint8))
+    if upright:
+        picture = turned_upright(picture)
+    if picture.mode.startswith(("I", "F")):  # convert() would clip these to white or to black
+        picture = Image.fromarray(_to_8_bits(np.asarray(picture)))
     if picture.has_transparency_data:
         white = Image.new("RGBA", picture.size, "white")
         picture = Image.alpha_composite(white, picture.convert("RGBA"))
     return picture if picture.mode == "RGB" else picture.convert("RGB")
+
+
+def turned_upright(picture: Image.Image) -> Image.Image:
+    """Pillow's own function also rewrites the EXIF data, and fails on tags that cameras write."""
+    turn = _TO_UPRIGHT.get(_orientation(picture))
+    if turn is None:
+        return picture
+    upright = picture.transpose(turn)
+    upright.getexif()[ExifTags.Base.Orientation] = 1
+    return upright
+
+
+def _orientation(picture: Image.Image) -> int:
+    try:
+        return int(picture.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # as in a viewer, damaged EXIF data does not cost the pixels
+        return 1
+
+
+def _to_8_bits(values: np.ndarray) -> NDArray[np.uint8]:
+    """Scales by the narrowest usual range that holds the values: 0 to 1, or a bit depth.
+
+    A file does not say how many of its bits are used. Values that are negative, or that would
+    still look black, are stretched to fit.
+    """
+    finite = values[np.isfinite(values)] if values.dtype.kind == "f" else values
+    low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
+    tops = [1.0] * (values.dtype.kind == "f") + [2.0**bits - 1 for bits in _BIT_DEPTHS]
+    top = next((top for top in tops if high <= top), high)
+    if low < 0 or 0 < high < top / 8:
+        top = high
+    scaled = (values.astype(np.float32) - low) * (255 / (top - low))
+    return np.nan_to_num(scaled).clip(0, 255).round().astype(np.uint8)
 
 
 def fit_exactly(picture: Image.Image, size: int) -> Pixels:

@@ -12,8 +12,9 @@ from isal.isal_zlib import crc32
 
 from schemas import storage
 from schemas.errors import UserError, is_mendable, require
-from schemas.manifest import INDEX, Shard, read_manifest
+from schemas.manifest import INDEX, TRAINED_FACTS, TRAINED_PICTURES, Shard, read_manifest
 from schemas.records import Kind, Record, decode_record
+from schemas.seen import Seen
 
 
 class Build:
@@ -40,6 +41,11 @@ class Build:
             f"{url} is damaged: its checksum differs from the manifest's.",
         )
         return data
+
+    def seen(self) -> Seen:
+        """What a model that trains on this build has seen."""
+        names = (name for name in (TRAINED_PICTURES, TRAINED_FACTS) if name in self.manifest.tables)
+        return Seen.decode(*map(self.table_bytes, names))
 
     def shards(self, kind: Kind | None = None) -> Iterator[tuple[Shard, range]]:
         """Each shard with the numbers of its records."""

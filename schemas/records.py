@@ -1,12 +1,12 @@
 """The records in a shard, and their bytes in a tar."""
 
 import tarfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 from zlib import adler32
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
 from schemas.relations import IMAGE_OF
@@ -29,6 +29,7 @@ class Entity(Struct, frozen=True, gc=False):
     texts: tuple[str, ...] = ()
     images: tuple[str, ...] = ()  # names of the record's members
     degree: int = 1  # how many of its graph's stored training triplets have it as an end, or 1
+    image_digest: int | UnsetType = UNSET  # the `content_id` of its image's original file
 
 
 class Triplet(Struct, frozen=True, gc=False):
@@ -127,18 +128,25 @@ def pair_record(source: str, picture_id: str, jpeg: bytes, captions: tuple[str, 
     return Record(triplet, {"jpg": jpeg, "txt": captions[0].encode()})
 
 
-def graph_record(value: Value, jpegs: Mapping[str, bytes]) -> Record:
+def graph_record(
+    value: Value, jpegs: Mapping[str, bytes], digests: Mapping[str, int] | None = None
+) -> Record:
     """Gives each entity its picture, if `jpegs` has one under its id."""
     entities, members = list(value.entities), {}
     for position, entity in enumerate(entities):
         if entity.id in jpegs:
             members[f"{position}.jpg"] = jpegs[entity.id]
-            entities[position] = replace(entity, images=(f"{position}.jpg",))
+            digest = digests[entity.id] if digests else UNSET
+            entities[position] = replace(entity, images=(f"{position}.jpg",), image_digest=digest)
+    return Record(with_entities(value, entities), members)
+
+
+def with_entities(value: Value, entities: Sequence[Entity]) -> Value:
     if isinstance(value, Subgraph):
-        return Record(replace(value, nodes=tuple(entities)), members)
+        return replace(value, nodes=tuple(entities))
     if isinstance(value, Region):
-        return Record(replace(value, crop=entities[0]), members)
-    return Record(replace(value, head=entities[0], tail=entities[1]), members)
+        return replace(value, crop=entities[0])
+    return replace(value, head=entities[0], tail=entities[1])
 
 
 def encode_record(key: str, record: Record) -> bytes:

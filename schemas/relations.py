@@ -31,7 +31,7 @@ CONCEPTNET_REVERSED = ("/r/HasA", "/r/MotivatedByGoal")
 
 VISUALSEM = {
     "IsA": "is a",
-    "HasA": "has the part",
+    "HasA": "has the part or kind",  # VisualSem has both (dog, tail) and (dog, poodle) here
     "RelatedTo": "is related to",
     "UsedFor": "is used for",
     "UsedBy": "is used by",

@@ -3,83 +3,170 @@
 import csv
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow.parquet as pq
 
 from schemas.errors import UserError, require
 from schemas.files import File
 
-TABLE = r".*\.(csv|tsv|parquet)"
-SEPARATORS = "\t,;|"
+TABLE = r".*\.(csv|tsv|txt|parquet)(\.gz)?"
+SEPARATORS = "\t;|,"  # the rarest in prose first
 WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
-LINES_ABOVE_HEADER, LONGEST_HEADER = 20, 100_000
-MAX_TABLE_BYTES = 2 * 10**9
+LINES_ABOVE_HEADER, LONGEST_HEADER, MAX_TABLE_BYTES = 20, 20_000, 2 * 10**9
 
-Columns = Mapping[str, Sequence[str]]  # our name for a column, and the headings that it may have
-
+Columns = Mapping[str, Sequence[str]]  # each role's headings, the surest first; see `_places`
+_IMAGE = "picture photo image_path image_name image_file filepath file_path filename file_name"
 PICTURES_AND_TEXTS = {
-    "image": (
-        "image", "picture", "photo", "image_path", "image_name", "image_file", "filepath",
-        "file_path", "filename", "file_name", "file", "path",
-    ),
-    "text": ("text", "caption", "description", "comment", "title"),
+    "image": ("image", _IMAGE, "file path"),
+    "text": ("text", "caption", "description comment title"),
     "split": ("split",),
-}  # fmt: skip
+}
 SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 SPLITS |= {"val": "val", "valid": "val", "validation": "val", "dev": "val"}
 
 
 class Row(NamedTuple):
     place: str  # in its file
-    cells: dict[str, str]  # trimmed, by our names
+    cells: dict[str, str]  # trimmed, by role
     fault: str | None = None
 
 
 class Table:
-    """Its rows, with the empty ones passed over.
+    """Its rows, without empty ones or the header. A role comes from --columns, or from a heading.
 
-    With nothing `required`, any one of the columns will do. A table without a header is read only
-    if `order` names its columns.
+    `flag` has the words of --columns: role=heading, or the roles in order. With nothing `required`,
+    any one role will do. With no header the roles are `assumed`, which the caller must then check.
     """
 
     def __init__(
-        self, file: File, columns: Columns, required: Sequence[str], order: Sequence[str] = ()
-    ) -> None:
-        self.has_header = True
+        self, file: File, columns: Columns, required: Sequence[str], flag: Sequence[str] = (),
+        assumed: Sequence[str] = (),
+    ) -> None:  # fmt: skip
+        order, pairs = [w for w in flag if "=" not in w], [w.partition("=") for w in flag]
+        named = {role: [heading(name)] for role, _, name in pairs if name and role in columns}
+        self.file, self._columns, self._required = file, {**columns, **named}, {*required, *named}
+        self.header, self._lines, self._start, self.rows_read = list[str](), list[str](), 0, 0
+        require(not file.name.lower().endswith(WORKBOOKS), f"{file.name}: Save each sheet as CSV.")
         if file.name.lower().endswith(".parquet"):
-            self._rows = _parquet_rows(file, columns, required)
-            return
-        require(
-            not file.name.lower().endswith(WORKBOOKS),
-            f"{file.name} is a workbook. Save each sheet as CSV in UTF-8.",
+            with file.open() as stream:
+                self.header, self._separator = pq.ParquetFile(stream).schema_arrow.names, ""
+        else:
+            require(file.size <= MAX_TABLE_BYTES, f"{file.name} is over a table's limit of 2 GB.")
+            self._lines = file.read_lines()
+            self._find_start(len(order or (() if named else assumed)), bool(order))
+        self._width = len(self.header or order or assumed)
+        require(len(order) in (0, self._width), f"--columns lacks some columns of {file.name}.")
+        self.places = {role: n for n, role in enumerate(order or assumed) if role in columns}
+        if self.header and not order:
+            self.places = self._places()
+
+    def _find_start(self, width: int, is_ordered: bool) -> None:
+        """Finds the header, or else the first row of `width` cells. What is above is a title."""
+        top = [_sniff(line[:LONGEST_HEADER]) for line in self._lines[:LINES_ABOVE_HEADER]]
+        fits = [n for n, (_, cells) in enumerate(top) if len(cells) == width and any(cells[1:])]
+        above_data = top[: fits[0] + 1] if fits and is_ordered else top
+        scores = [(self._known(cells), len(cells), -n) for n, (_, cells) in enumerate(above_data)]
+        known, _, line = max(scores, default=(0, 0, 0))
+        if known > bool(width):  # where there need be no header, one known word may be data
+            (self._separator, self.header), self._start = top[-line], 1 - line
+        elif fits:
+            self._separator = top[fits[0]][0]
+            rests = (line.partition(self._separator)[2] for line in self._lines)
+            self._start = next(n for n, rest in enumerate(rests) if rest.strip(f'{SEPARATORS}" \n'))
+        else:
+            raise self.needs_header()
+
+    def _known(self, cells: list[str]) -> int:
+        """How many of the cells are known headings; 0 unless they cover the required roles."""
+        own = set(map(heading, cells))
+        found = {role: own & set(" ".join(names).split()) for role, names in self._columns.items()}
+        return len(set().union(*found.values())) * all(found[role] for role in self._required)
+
+    def _places(self) -> dict[str, int]:
+        """Headings in one string of `Columns` are equally sure, so two of them are an error."""
+        if not self._known(self.header):
+            raise self.needs_header()
+        places, cells = {}, list(enumerate(map(heading, self.header)))
+        for role, groups in self._columns.items():
+            matches = ([n for n, cell in cells if cell in group.split()] for group in groups)
+            if found := next(filter(None, matches), None):
+                places[role], names = found[0], " and ".join(repr(self.header[n]) for n in found)
+                cause = f"{self.file.name} has two columns that could be the {role}: {names}."
+                require(len(found) == 1, f"{cause} Choose with --columns {role}=HEADING.")
+        return places
+
+    def needs_header(self, otherwise: str = "") -> UserError:
+        roles = [f"{r}=HEADING" for r in self._columns if r in self._required or not self._required]
+        first = next(filter(None, map(str.strip, self._lines)), ",".join(self.header))[:100]
+        return UserError(
+            f"{self.file.name} needs a header row with known headings, but starts with {first!r}. "
+            f"Name other headings with --columns {' '.join(roles)}{otherwise}. "
+            "Tabs, commas, semicolons or bars separate columns; spaces do not."
         )
-        require(file.size <= MAX_TABLE_BYTES, f"{file.name} is over the limit of 2 GB for a table.")
-        lines = file.read_lines()
-        splits = [
-            {mark: next(csv.reader([line], delimiter=mark)) for mark in SEPARATORS}
-            for line in (line[:LONGEST_HEADER] for line in lines[:LINES_ABOVE_HEADER])
-        ]
-        for above, split in enumerate(splits):
-            for mark, header in sorted(split.items(), key=lambda item: -len(item[1])):
-                places = _places(header, columns, required, file)
-                if len(set(places.values())) > bool(order):  # one word may be a cell of the data
-                    self._rows = _text_rows(file, lines, above + 1, mark, len(header), places)
-                    return
-        self.has_header = False
-        fitting = {  # how many of the first lines each separator cuts into these columns
-            mark: sum(0 < sum(map(bool, split[mark])) == len(order) for split in splits)
-            for mark in SEPARATORS
-        }
-        mark = max(SEPARATORS, key=fitting.__getitem__)
-        if not fitting[mark]:
-            raise _no_header(file, columns, required, order)
-        places = {name: place for place, name in enumerate(order) if name in columns}
-        title = next(n for n, split in enumerate(splits) if sum(map(bool, split[mark])) > 1)
-        self._rows = _text_rows(file, lines, title, mark, len(order), places)
+
+    @property
+    def unused(self) -> list[str]:
+        return [c for n, c in enumerate(self.header) if c and n not in self.places.values()]
+
+    def account(self) -> str:
+        """How it was understood, once its rows are read."""
+        names = self.header or range(1, self._width + 1)
+        parts = [f"{role} from column {names[n]!r}" for role, n in self.places.items()]
+        parts += [f"{name!r} not used" for name in self.unused]
+        titles = filter(None, map(str.strip, self._lines[: self._start - bool(self.header)]))
+        parts += [f"{title[:60]!r} taken as a title" for title in titles]
+        return f"{self.file.name} has {self.rows_read:,} rows: {', '.join(parts)}"
 
     def __iter__(self) -> Iterator[Row]:
-        return self._rows
+        too_wide = f"more cells than the table has columns; quote any with {self._separator!r}"
+        header = [(n, self.header[n].lower()) for n in self.places.values() if self.header]
+        for place, cells in self._text_rows() if self._separator else self._parquet_rows():
+            cells += [""] * (self._width - len(cells))
+            repeats = header[1:] and all(cells[n].strip("\ufeff").lower() == x for n, x in header)
+            if any(cells) and not repeats:  # files that were joined end to end repeat the header
+                self.rows_read += 1
+                found = {role: cells[n] for role, n in self.places.items()}
+                fault = too_wide if self._separator else "a cell holds more than one plain value"
+                yield Row(place, found, fault if any(cells[self._width :]) else None)
+
+    def _text_rows(self) -> Iterator[tuple[str, list[str]]]:
+        """Spreadsheets quote cells. Scripts that write tabs do not, yet a text may start with "."""
+        lines, mark, number = self._lines[self._start :], self._separator, self._start + 1
+        whole = (x.count(mark) == self._width - 1 or not x.strip(f"{mark} \n") for x in lines)
+        is_plain = mark in "\t|" and self._width > 1 and all(whole)
+        quotes: Any = csv.QUOTE_NONE if is_plain else csv.QUOTE_MINIMAL
+        rows = csv.reader(lines, delimiter=mark, quoting=quotes, skipinitialspace=True, strict=True)
+        try:
+            for cells in rows:
+                yield f"line {number}", list(map(unquoted if is_plain else str.strip, cells))
+                number = self._start + 1 + rows.line_num
+        except csv.Error as error:
+            raise UserError(
+                f"{self.file.name}, line {number}: a quotation mark is out of place ({error}). "
+                'Put the whole cell in quotation marks, and write each one within it as "".'
+            ) from error
+
+    def _parquet_rows(self) -> Iterator[tuple[str, list[str]]]:
+        """A list, a record or bytes makes its row too wide, and so faulty. NaN is empty."""
+        with self.file.open() as stream:
+            used = [self.header[n] for n in set(self.places.values())]
+            batches = pq.ParquetFile(stream).iter_batches(columns=used)
+            for number, row in enumerate((r for batch in batches for r in batch.to_pylist()), 1):
+                values = [row.get(name) for name in self.header]
+                values += [value for value in values if isinstance(value, list | dict | bytes)]
+                cells = ["" if v is None or v != v else str(v).strip() for v in values]
+                yield f"row {number}", cells
+
+
+def _sniff(line: str) -> tuple[str, list[str]]:
+    """A line's separator, and its cells without the empty ones at the end."""
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(SEPARATORS)
+    bare = re.sub(r"\"[^\"]*\"|['\"]", "", line)
+    mark = sniffer.sniff(bare, SEPARATORS).delimiter if set(bare) & set(SEPARATORS) else "\t"
+    cells = csv.reader([line.rstrip(f"{mark} \n")], delimiter=mark, skipinitialspace=True)
+    return mark, [cell.strip() for cell in next(cells, [])]
 
 
 def split_named(text: str) -> str | None:
@@ -87,78 +174,9 @@ def split_named(text: str) -> str | None:
 
 
 def heading(cell: str) -> str:
-    return re.sub(r"[\s_-]+", "_", cell.strip().lower())
-
-
-def _places(header: list[str], columns: Columns, required: Sequence[str], file: File) -> dict:
-    headings = list(map(heading, header))
-    places = {}
-    for name, spellings in columns.items():
-        if found := next((s for s in spellings if s in headings), None):
-            places[name] = headings.index(found)
-    if not all(name in places for name in required):
-        return {}
-    for found in (headings[place] for place in places.values()):
-        require(headings.count(found) == 1, f"{file.name} has two columns '{found}'.")
-    return places
-
-
-def _no_header(
-    file: File, columns: Columns, required: Sequence[str], order: Sequence[str] = ()
-) -> UserError:
-    wanted = [f"{name} ({' or '.join(columns[name])})" for name in required or columns]
-    joined = (" and " if required else " or ").join(wanted)
-    otherwise = f"; or no header and just the columns {', '.join(order)}" if order else ""
-    return UserError(f"{file.name} needs a header row that names the {joined}{otherwise}.")
-
-
-def _text_rows(
-    file: File, lines: list[str], skip: int, mark: str, width: int, places: dict[str, int]
-) -> Iterator[Row]:
-    too_wide = f"more cells than the table has columns; quote any with {mark!r}"
-    for number, cells in _split(file, lines[skip:], skip + 1, mark, width):
-        if any(cells):
-            cells += [""] * (width - len(cells))
-            found = {name: cells[place] for name, place in places.items()}
-            yield Row(f"line {number}", found, too_wide if any(cells[width:]) else None)
-
-
-def _split(
-    file: File, lines: list[str], first: int, mark: str, width: int
-) -> Iterator[tuple[int, list[str]]]:
-    """Spreadsheets quote cells. Scripts that write tabs do not, yet a text may start with "."""
-    is_plain = mark in "\t|" and width > 1
-    if is_plain and all(x.count(mark) == width - 1 or not x.strip(f"{mark} \n") for x in lines):
-        for number, line in enumerate(lines, first):
-            cells = list(map(str.strip, line.split(mark)))
-            yield number, list(map(unquoted, cells)) if '"' in line else cells
-        return
-    reader, start = csv.reader(lines, delimiter=mark, skipinitialspace=True, strict=True), first
-    try:
-        for cells in reader:
-            yield start, list(map(str.strip, cells))
-            start = first + reader.line_num
-    except csv.Error as error:
-        raise UserError(
-            f"{file.name}, line {start}: a quotation mark is out of place ({error}). "
-            'Put the whole cell in quotation marks, and write each one within it as "".'
-        ) from error
+    return re.sub(r"[\s_-]+", "_", cell.strip(" <>\xa0").lower())
 
 
 def unquoted(cell: str) -> str:
-    return cell[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', cell) else cell
-
-
-def _parquet_rows(file: File, columns: Columns, required: Sequence[str]) -> Iterator[Row]:
-    with file.open() as stream:
-        table = pq.ParquetFile(stream)
-        header = table.schema_arrow.names
-        if not (places := _places(header, columns, required, file)):
-            raise _no_header(file, columns, required)
-        names = {name: header[place] for name, place in places.items()}
-        batches = table.iter_batches(columns=list(names.values()))
-        for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
-            place, values = f"row {number}", {n: row[h] for n, h in names.items()}
-            nested = any(isinstance(value, list | dict | bytes) for value in values.values())
-            cells = {name: "" if v is None else str(v).strip() for name, v in values.items()}
-            yield Row(place, cells, "a cell holds more than one plain value" if nested else None)
+    is_quoted = (cell := cell.strip())[:1] == '"' and re.fullmatch(r'"([^"]|"")*"', cell)
+    return cell[1:-1].replace('""', '"') if is_quoted else cell

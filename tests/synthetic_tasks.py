@@ -55,7 +55,8 @@ def write_tasks(root, train=128, test=48):
 
 def _write_glue(root, random):
     for split, count in (("train", 400), ("dev", 100)):
-        pairs = [random.choices(THINGS, k=2) for _ in range(count)]
+        own = [thing for n, thing in enumerate(THINGS) if (n % 5 == 0) == (split == "dev")]
+        pairs = [random.choices(own, k=2) for _ in range(count)]
         rows = [f"{a.name} near {b.shape}\t{int(a.colour in WARM)}\n" for a, b in pairs]
         write(root / f"SST-2/{split}.tsv", "sentence\tlabel\n" + "".join(rows))
         labels = ("not_entailment", "entailment")

@@ -16,6 +16,7 @@ import webdataset
 from helpers import ROOT, build, contents, python, records, refusal, report, write
 
 from pipeline import writer
+from pipeline.exclusions import Exclusions
 from pipeline.job import Job
 from pipeline.settings import Settings
 from pipeline.sources import SOURCES
@@ -223,7 +224,7 @@ def test_the_estimate_is_near_the_size_of_real_shards(real_data, tmp_path, capsy
 
 def test_a_task_run_twice_at_once_leaves_one_shard(world, shards, tmp_path):
     settings = Settings(held_out=0.2, images_per_shard=100)
-    job = Job(str(world), Workspace(str(tmp_path)), ("coco",), settings, frozenset(), 0.1, None)
+    job = Job(str(world), Workspace(str(tmp_path)), ("coco",), settings, Exclusions(), 0.1, None)
     (task,) = job.begin(0, job.plan("coco"))
     outputs = [job.produce(task) for _ in range(2)]
     with ThreadPoolExecutor(2) as pool:

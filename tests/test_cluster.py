@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import psutil
+import pyarrow.parquet as pq
 import pytest
 import torch
 from helpers import ROOT, build, contents, json_lines, python, refusal, torchrun, torchrun_command
@@ -14,7 +15,6 @@ from stores import download, upload, wait_for
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from test_training import flags, last_weights, losses
 
-from schemas.picture_ids import decode_ids
 from trainer import checkpoints, hardware, memory, train
 from trainer.options import Execution
 
@@ -107,11 +107,12 @@ def test_init_starts_on_other_shards_and_matches_relations_by_phrase(world, tmp_
         before, after = (model.config.relations.index(phrase) for model in (old, new))
         assert new.relation_weight[after].equal(old.relation_weight[before])
     assert old.config.relations != new.config.relations
-    pictures = [contents(tmp_path / name, "**/trained_pictures.parquet") for name in ("one", "two")]
-    before, after = (decode_ids(*found.values()) for found in pictures)
-    assert before and after == before | decode_ids(
-        (second / "trained_pictures.parquet").read_bytes()
-    )
+    for table in ("trained_pictures.parquet", "trained_facts.parquet"):
+        before, after, added = (
+            {tuple(row.values()) for row in pq.read_table(next(folder.rglob(table))).to_pylist()}
+            for folder in (tmp_path / "one", tmp_path / "two", second)
+        )
+        assert before and added and after == before | added
     assert not last_weights(tmp_path / "two")["relation_bias"][
         new.config.relations.index("is related to")
     ]

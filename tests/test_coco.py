@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 
@@ -73,6 +74,9 @@ def test_trained_pictures_are_listed_with_their_flickr_ids(loose):
     edit_json(loose / "coco/annotations/captions_train2017.json", change)
     rows = pq.read_table(built(loose) / "trained_pictures.parquet").to_pylist()
     expected = {("coco", id) for id in TRAINING} | {("flickr", 2970773875)}
+    for id in TRAINING:
+        digest = hashlib.sha256((loose / f"coco/train2017/{id:012d}.jpg").read_bytes()).digest()
+        expected.add(("sha256", int.from_bytes(digest[:8], signed=True)))
     assert {(row["collection"], row["id"]) for row in rows} == expected
 
 

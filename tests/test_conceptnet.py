@@ -92,7 +92,7 @@ def test_a_bad_file_is_named(tmp_path, data, cause):
 
 
 def test_two_versions_side_by_side_are_not_guessed_between(tmp_path):
-    write(tmp_path / "data" / NAME.replace("5.7", "5.6"), "".join(LINES))
+    write(tmp_path / "data" / NAME.replace("5.7", "5.6"), "".join(LINES[1:]))
     assert "Keep one" in refusal(built, tmp_path, "".join(LINES))
 
 

@@ -26,15 +26,15 @@ def score(capsys):
         ("vqa", "vqa", "coco", "accuracy", 100, 90),
         ("entailment", "snli_ve", "flickr", "accuracy", 100, 90),
         ("classification", "classes", "classes", "top1", 100, 90),
-        ("glue", "glue/SST-2", "glue", "accuracy", 60, 90),
-        ("glue", "glue/RTE", "glue", "accuracy", 100, 90),
-        ("glue", "glue/STS-B", "glue", "spearman", 60, 75),
+        ("glue", "glue/SST-2", None, "accuracy", 60, 90),
+        ("glue", "glue/RTE", None, "accuracy", 100, 90),
+        ("glue", "glue/STS-B", None, "spearman", 60, 75),
     ],
 )
 def test_the_tiny_model_learns_each_family(
     tasks, tmp_path, score, task, data, images, metric, steps, floor
 ):
-    where = [task, f"--data={tasks / data}", f"--images={tasks / images}"]
+    where = [task, f"--data={tasks / data}", *[f"--images={tasks}/{images}"] * bool(images)]
     finetune.main([*where, f"--output={tmp_path}", "--backbone=tiny", f"--steps={steps}"])
     result = score(*where, "--checkpoint", tmp_path)
     assert result["checkpoint"][metric] > floor and result["baseline"][metric] < floor - 5

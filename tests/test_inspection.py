@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import build, edit_json, records, refusal, write
 
-from pipeline import graphs, subgraphs
+from pipeline import graphs, hold_out, subgraphs
 from pipeline.shards.__main__ import main
 from trainer import train
 
@@ -80,7 +80,7 @@ def test_verify_catches_a_build_that_leaks_or_overgrows(world, tmp_path, monkeyp
     def by_direction(heads, tails):
         return graphs.mix(heads, tails)
 
-    monkeypatch.setattr(graphs, "pair_hashes", by_direction)
+    monkeypatch.setattr(hold_out, "pair_hashes", by_direction)
     monkeypatch.setattr(subgraphs, "MAX_NEIGHBOURS", 4)
     build(
         world, tmp_path, "--sources", "conceptnet", "--held-out=0.3", "--triplets-per-subgraph=40"

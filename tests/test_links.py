@@ -7,8 +7,9 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from helpers import build, encoded, records, refusal, triplets, write
+from helpers import encoded, records, refusal, triplets, write
 from PIL import Image
+from test_own_graph import IN_ORDER
 from test_own_graph import build as build_graph
 
 from trainer import api, evaluate, train
@@ -56,17 +57,23 @@ def test_ranks_equal_the_plain_calculation(shards, run, capsys, monkeypatch, sou
     both = [*facts, *((t, f"inverse of {r}", h, s) for h, r, t, s in facts)]
     counts = Counter((r, t) for _, r, t, s in both if s == "train")
     expected = {"checkpoint": [], "frequency": []}
+    without_self = {"checkpoint": [], "frequency": []}
     for head, relation, tail, _ in (fact for fact in both if fact[3] == split):
-        out = {head} | {t for h, r, t, _ in both if (h, r) == (head, relation) and t != tail}
+        out = {t for h, r, t, _ in both if (h, r) == (head, relation) and t != tail}
         left = [id for id in parts if id not in out]
         best = model.best_tails(parts[head], relation, [parts[id] for id in left], len(left))
         cosines = {id(part): cosine for part, cosine in best}
-        expected["checkpoint"].append(middle_rank({n: cosines[id(parts[n])] for n in left}, tail))
-        expected["frequency"].append(middle_rank({n: counts[relation, n] for n in left}, tail))
+        for role, scores in (
+            ("checkpoint", {n: cosines[id(parts[n])] for n in left}),
+            ("frequency", {n: counts[relation, n] for n in left}),
+        ):
+            expected[role].append(middle_rank(scores, tail))
+            without_self[role].append(middle_rank(scores | {head: -9}, tail))
     for role, ranks in expected.items():
         ranks, tolerance = np.array(ranks), 0.02 if "--by-picture" in flags else 1e-5  # two resizes
         figures = {f"hits{k}": (ranks <= k).mean() for k in (1, 3, 10)}
         figures |= {"mrr": (1 / ranks).mean(), "head_mrr": (1 / ranks[len(ranks) // 2 :]).mean()}
+        figures["mrr_without_self"] = (1 / np.array(without_self[role])).mean()
         assert {k: result[role][k] for k in figures} == pytest.approx(figures, abs=tolerance)
     asked = [(h, r, t) for h, r, t, s in facts if s == split]
     own = {r for _, r, _, _ in facts}
@@ -82,37 +89,53 @@ def test_ranks_equal_the_plain_calculation(shards, run, capsys, monkeypatch, sou
 
 
 def test_a_small_graph_by_hand(tmp_path, capsys, monkeypatch):
-    """Seven entities. Less the head and its known tail, (a, r, c) has four rivals."""
+    """Seven entities. Less a known tail and the answer, each question has five rivals."""
     write(tmp_path / "in/train.csv", "a,r,b\nd,r,b\ne,r,b\nd,r,c\nf,r,g\nf,s,g\n")
     write(tmp_path / "in/test.csv", "a,r,c\ne,r,e\n")
-    shards = build_graph(tmp_path / "in", tmp_path / "shards")
+    shards = build_graph(tmp_path / "in", tmp_path / "shards", *IN_ORDER)
     monkeypatch.setattr(
         link_ranks, "answer_each", lambda models, qs, _: [torch.ones(len(qs), 2) for _ in models]
     )
     result = links(capsys, shards, "--backbone=tiny")
-    assert result["checkpoint"]["mrr"] == pytest.approx((1 / 3 + 0) / 2)  # all tie; a loop misses
-    assert result["frequency"] == pytest.approx(
-        {"mrr": 1 / 1.5 / 2, "hits1": 0, "hits3": 0.5, "hits10": 0.5, "relation_accuracy": 1}
-    )
+    assert result["checkpoint"]["mrr"] == pytest.approx(1 / 3.5)  # all tie
+    assert result["checkpoint"]["mrr_without_self"] == pytest.approx(
+        (1 / 3 + 0) / 2
+    )  # a loop misses
+    # c and g each complete r once, so c has the rank 1.5, and e ties with the last four.
+    usual = {"mrr": (1 / 1.5 + 1 / 4.5) / 2, "hits1": 0, "hits3": 0.5, "hits10": 1}
+    others = {"mrr_without_self": 1 / 1.5 / 2, "relation_accuracy": 1}
+    assert result["frequency"] == pytest.approx(usual | others) and not result["heads_ranked"]
     assert "no dev triplets" in refusal(links, capsys, shards, "--split=dev")
     assert "dev, test" in refusal(links, capsys, shards, "--split=train")
 
 
-def test_the_table_has_every_graph_and_warns_of_another_build(world, run, tmp_path, capsys):
-    other = build(world, tmp_path, "--held-out=0.3", "--seed=1")
-    evaluate.main(["links", f"--data={other}", f"--checkpoint={run}"])
+def test_the_table_has_every_graph_and_says_which_ends_were_ranked(shards, run, capsys):
+    evaluate.main(["links", f"--data={shards}", f"--checkpoint={run}"])
     table = capsys.readouterr().out
-    assert "was trained on other shards" in table and "is used for" in table
+    assert "tails only, not heads" in table and "is used for" in table
     assert table.count("mrr by relation") == 3 and "visual_genome: " in table
+
+
+def test_an_entity_with_the_answers_text_is_no_rival(tmp_path, capsys, monkeypatch):
+    write(tmp_path / "in/entities.csv", "id,text\nh1,cup\nh2,Cup\nt1,red\nt2,RED\nt3,small\n")
+    write(tmp_path / "in/train.csv", "head,relation,tail\nh2,is,t3\nt3,is,t2\n")
+    write(tmp_path / "in/test.csv", "head,relation,tail\nh1,is,t1\n")
+    monkeypatch.setattr(
+        link_ranks, "answer_each", lambda models, qs, _: [torch.ones(len(qs), 2) for _ in models]
+    )
+    result = links(capsys, build_graph(tmp_path / "in", tmp_path / "shards"), "--backbone=tiny")
+    figures = result["checkpoint"]  # the only rivals are the two cups
+    assert (figures["mrr"], figures["mrr_without_self"]) == pytest.approx((1 / 2, 1))
 
 
 def test_rivals_have_the_answers_modality(tmp_path, capsys):
     """Every count ties at 0, so the answer's rank is the middle of the three other pictures."""
-    for name in "abcd":
-        write(tmp_path / f"in/{name}.jpg", encoded(Image.new("RGB", (20, 20))))
+    for name, colour in zip("abcd", ("red", "green", "blue", "white"), strict=True):
+        write(tmp_path / f"in/{name}.jpg", encoded(Image.new("RGB", (20, 20), colour)))
     write(tmp_path / "in/train.csv", "a.jpg,r,x\nb.jpg,r,y\nc.jpg,r,z\n")
     write(tmp_path / "in/test.csv", "x,s,d.jpg\n")
-    result = links(capsys, build_graph(tmp_path / "in", tmp_path / "shards"), "--backbone=tiny")
+    shards = build_graph(tmp_path / "in", tmp_path / "shards", *IN_ORDER)
+    result = links(capsys, shards, "--backbone=tiny")
     assert result["frequency"]["mrr"] == pytest.approx(1 / 2.5)
 
 

@@ -1,3 +1,4 @@
+import imagecodecs
 import numpy as np
 import pytest
 from helpers import encoded
@@ -35,6 +36,10 @@ def test_fit_stays_within_the_picture_at_every_small_size():
     ("picture", "kind", "shown"),
     [
         (Image.fromarray(np.full((9, 9), 0x8000, np.uint16)), "PNG", (128, 128, 128)),
+        (Image.fromarray(np.full((9, 9), 0x800, np.uint16)), "TIFF", (128, 128, 128)),
+        (Image.fromarray(np.full((9, 9), 200, np.int32)), "TIFF", (200, 200, 200)),
+        (Image.fromarray(np.full((9, 9), 0.5, np.float32)), "TIFF", (128, 128, 128)),
+        (Image.fromarray(np.full((9, 9), 1.5, np.float32)), "TIFF", (255, 255, 255)),
         (Image.new("RGBA", (9, 9), (0, 0, 0, 0)), "PNG", (255, 255, 255)),
         (Image.new("LA", (9, 9), (0, 128)), "PNG", (127, 127, 127)),
         (Image.new("CMYK", (9, 9), (0, 255, 255, 0)), "JPEG", (255, 0, 0)),
@@ -57,6 +62,29 @@ def test_a_damaged_file_is_a_picture_or_a_labelled_fault(kind, data):
         assert str(fault) in ("not_an_image", "image_corrupt", "image_too_large")
 
 
+@pytest.mark.parametrize("encode", [imagecodecs.png_encode, imagecodecs.tiff_encode])
+@pytest.mark.parametrize("alpha", [(), (65535,)])
+def test_twelve_bit_colour_in_a_sixteen_bit_file_is_not_black(encode, alpha):
+    values = np.full((9, 9, 3 + len(alpha)), (4095, 2048, 0, *alpha), np.uint16)
+    assert fit(open_picture(encode(values)), 16)[8, 8].tolist() == [255, 128, 0]
+
+
+@given(st.integers(0, 10**6))
+@pytest.mark.filterwarnings("ignore")
+def test_damaged_exif_data_raises_nothing_but_a_labelled_fault(seed):
+    exif = Image.Exif()
+    exif.update({0x0112: 6, 0x010F: "maker", 0x011A: 72.0, 0x0132: "2020:01:01 00:00:00"})
+    data, random = bytearray(exif.tobytes()), np.random.default_rng(seed)
+    for place in random.integers(6, len(data), 3):
+        data[place] = random.integers(256)
+    for kind in ("JPEG", "WEBP"):
+        file = encoded(Image.new("RGB", (20, 10), "white"), kind, exif=bytes(data))
+        try:
+            assert fit(open_picture(file), 16).min() > 250
+        except BadPicture:
+            assert kind == "JPEG"  # Pillow reads a JPEG's resolution from EXIF as it opens the file
+
+
 def test_real_odd_pictures(real_data):
     paths = [path for path in (real_data / "odd_images").iterdir() if path.suffix != ".md"]
     shown = {path.name: fit(open_picture(path.read_bytes()), 64).astype(int) for path in paths}
@@ -66,5 +94,6 @@ def test_real_odd_pictures(real_data):
             np.abs(shown[f"hopper_orientation_{orientation}.jpg"] - shown["hopper.jpg"]).mean() < 5
         )
     assert np.abs(shown["Landscape_6.jpg"] - shown["Landscape_1.jpg"]).mean() < 5
+    assert all(image.max() > 100 for image in shown.values())
     assert 60 < shown["basn0g16.png"].mean() < 200
     assert shown["transparent.webp"][0, 0].tolist() == [255, 255, 255]

@@ -47,7 +47,8 @@ def test_every_record_of_a_build_is_read_as_it_was_stored(stored, capsys):
     inspect(["report", f"{stored}/shards", f"--output={stored}/report.html"])
     capsys.readouterr()
     evaluate.main(["links", f"--data={stored}/shards", f"--checkpoint={stored}/run", "--json"])
-    assert json.loads(capsys.readouterr().out)["items"] == sum(
+    result = json.loads(capsys.readouterr().out)
+    assert "CLEAN" not in str(result["notes"]) and result["items"] == sum(
         record.get("split") == "test" for record in expected.values()
     )
 

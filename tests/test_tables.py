@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from schemas.errors import UserError
 from schemas.files import File
 from schemas.folders import Folder
-from schemas.picture_finder import PictureFinder
+from schemas.picture_finder import find_images
 from schemas.tables import PICTURES_AND_TEXTS, Table
 
 EXPECTED = [("007.jpg", "a dog, running"), ("b.jpg", '"Rex" sits')]
@@ -73,9 +73,16 @@ def test_an_unquoted_separator_is_a_fault_and_not_a_shorter_text(tmp_path):
     assert "more cells" in rows(tmp_path / "t.csv", "image,text\na.jpg,a dog, running\n")[0]
 
 
-def test_the_folder_is_listed_once_and_not_for_absolute_paths(tmp_path):
+def test_the_folder_is_not_listed_for_absolute_paths(tmp_path):
     picture, listings = write(tmp_path / "photos/a.jpg", "x"), []
-    finder = PictureFinder(str(tmp_path), lambda: listings.append(1) or Folder(str(tmp_path)).files)
-    assert finder.find(str(picture)).read() == b"x" and not listings
-    assert [finder.find(name).read() for name in ("a.jpg", "photos\\A.JPG")] == [b"x", b"x"]
-    assert listings == [1]
+
+    def find(*cells):
+        found = find_images(cells, str(tmp_path), listed, has_flag=False)
+        return [file.read() for file in found.values()]
+
+    def listed():
+        listings.append(1)
+        return Folder(str(tmp_path))
+
+    assert find(str(picture)) == [b"x"] and not listings
+    assert find("a.jpg", "photos\\A.JPG") == [b"x", b"x"] and listings

@@ -40,7 +40,7 @@ def test_packed_files_read_as_unpacked_ones(tasks, tmp_path, archive):
 def test_recall_by_hand(tmp_path):
     """A picture counts once, however many captions it has."""
     for name in "ab":
-        write(tmp_path / f"photos/{name}.jpg", JPEG)
+        write(tmp_path / f"photos/{name}.jpg", JPEG + name.encode())
     table = "image,text\na.jpg,one\nphotos\\a.jpg,two\n./photos/A.JPG,three\nb.jpg,four\n"
     task = read("retrieval", write(tmp_path / "t.csv", table))
     assert (task.split, task.size()) == ("all", "2 pictures, 4 captions")

@@ -1,5 +1,6 @@
 """Checkpoints: safetensors and JSON, so loading one needs no flags and runs no code."""
 
+import hashlib
 import re
 from typing import Any
 
@@ -8,16 +9,20 @@ from msgspec import Struct
 
 from schemas import storage
 from schemas.errors import UserError, require
-from schemas.manifest import TRAINED_PICTURES
+from schemas.manifest import TRAINED_FACTS, TRAINED_PICTURES
+from schemas.seen import Seen
 from schemas.versioned import read_versioned, write_json
 from trainer.model.backbones import empty_clip
 from trainer.model.config import ModelConfig
 from trainer.model.knowledge_clip import KnowledgeClip
 from trainer.tensor_files import read_tensors, write_tensors
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DESCRIPTION = "checkpoint.json"  # written last: a folder without it is an unfinished save
 WEIGHTS, MOMENTS = "model.safetensors", "optimizer.safetensors"
+FILES = (DESCRIPTION, WEIGHTS, MOMENTS, TRAINED_PICTURES, TRAINED_FACTS)
+RUN_RECORD = ".knowledge-clip-run.json"  # in a run's folder: the steps that it has saved
+UNKNOWN_DATA = "unknown"
 
 
 class Description(Struct):
@@ -26,25 +31,43 @@ class Description(Struct):
     model: ModelConfig
     run: dict[str, Any]  # the data and the settings, which a resumed run must repeat
     tasks: list[str] = []  # those that it was fine-tuned on, in order
+    # What it was trained on whose facts it cannot list, since that was stored before format 3:
+    # the checksums of builds, or UNKNOWN_DATA.
+    unlisted_data: list[str] = []
+    files: dict[str, str] = {}  # name to SHA-256
+
+    def changes_in(self, settings: dict[str, Any]) -> list[str]:
+        """How these settings differ from its run's, by flag."""
+        unrecorded = ["class_names_content"] * (self.format_version < 3)
+        return [
+            f"--{name.replace('_', '-')} was {self.run.get(name)} and is now {value}"
+            for name, value in settings.items()
+            if self.run.get(name) != value and name not in unrecorded
+        ]
 
 
-def _folders(run_url: str) -> list[str]:
-    root = storage.join(run_url, "checkpoints")
-    names = [name for name in storage.list_names(root) if re.fullmatch(r"step-\d{8}", name)]
-    return [storage.join(root, name) for name in names]
+def folder_of(run_url: str, step: int) -> str:
+    return storage.join(run_url, "checkpoints", f"step-{step:08d}")
 
 
-def _is_whole(folder: str) -> bool:
+def saved_steps(run_url: str) -> list[int]:
+    """Those that have a folder, whole or not, in order."""
+    names = storage.list_names(storage.join(run_url, "checkpoints"))
+    return [int(name[5:]) for name in names if re.fullmatch(r"step-\d{8}", name)]
+
+
+def is_whole(folder: str) -> bool:
     return storage.exists(storage.join(folder, DESCRIPTION))
 
 
 def latest(run_url: str) -> str | None:
-    return next(filter(_is_whole, reversed(_folders(run_url))), None)
+    folders = (folder_of(run_url, step) for step in reversed(saved_steps(run_url)))
+    return next(filter(is_whole, folders), None)
 
 
 def find(url: str) -> str:
     """One checkpoint's folder, from that or from the folder of its run."""
-    folder = url if _is_whole(url) else latest(url)
+    folder = url if is_whole(url) else latest(url)
     if folder is None:
         raise UserError(f"{url} holds no checkpoint. Give the --output folder of a training run.")
     return folder
@@ -54,42 +77,42 @@ def describe(folder: str) -> Description:
     about = read_versioned(storage.join(folder, DESCRIPTION), Description, FORMAT_VERSION)
     if about.format_version == 1:
         about.run |= {"fusion": "full", "reverse": False}
+    if about.format_version < 3:
+        has_parent = about.run.get("init") or about.run.get("checkpoint")
+        about.unlisted_data = list(
+            filter(None, [about.run.get("shards"), has_parent and UNKNOWN_DATA])
+        )
     return about
 
 
 def _read(folder: str, name: str) -> dict[str, torch.Tensor]:
     """Format 1 had one projection for all queries, where there are now two."""
-    tensors = read_tensors(storage.join(folder, name))
-    for label, value in tensors.items() if describe(folder).format_version == 1 else ():
+    about = describe(folder)
+    tensors = read_tensors(storage.join(folder, name), about.files.get(name))
+    for label, value in tensors.items() if about.format_version == 1 else ():
         if label.partition("/")[0] == "projection" and value.ndim:
             tensors[label] = torch.stack([value, value])
     return tensors
 
 
 def save(
-    run_url: str,
+    folder: str,
     description: Description,
     model: KnowledgeClip,
     optimizer: torch.optim.Optimizer,
-    trained_pictures: bytes,
-    keep: int,
+    seen: Seen,
 ) -> None:
-    folder = storage.join(run_url, "checkpoints", f"step-{description.step:08d}")
     moments = {
         f"{name}/{key}": value
         for name, weight in model.named_parameters()
         for key, value in optimizer.state.get(weight, {}).items()
     }
     for name, tensors in ((WEIGHTS, model.state_dict()), (MOMENTS, moments)):
-        write_tensors(storage.join(folder, name), tensors)
-    storage.write_bytes(storage.join(folder, TRAINED_PICTURES), trained_pictures)
+        description.files[name] = write_tensors(storage.join(folder, name), tensors)
+    for name, data in seen.encode().items():
+        storage.write_bytes(storage.join(folder, name), data)
+        description.files[name] = hashlib.sha256(data).hexdigest()
     write_json(storage.join(folder, DESCRIPTION), description)
-
-    kept = list(filter(_is_whole, _folders(run_url)))[-keep:]
-    for old in _folders(run_url):
-        if old not in kept:
-            storage.remove(storage.join(old, DESCRIPTION))  # first, in case we are killed here
-            storage.remove(old)
 
 
 def load_model(url: str) -> KnowledgeClip:

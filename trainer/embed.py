@@ -22,8 +22,10 @@ class Command:
     """A run, a checkpoint or an export. Without it, plain CLIP."""
     images: str | None = None
     """A table's pictures, if they are not beside it."""
+    columns: tuple[str, ...] = ()
+    """Which column of a table is which, by heading: image=Photo text=Title."""
     overwrite: bool = False
-    """Replace the file at --output."""
+    """Replace earlier embeddings at --output. Any other file is never replaced."""
     precision: Precision = "auto"
     """auto is fp32 on a CPU and bf16 on a GPU."""
     start: Backbone = field(default_factory=Backbone)

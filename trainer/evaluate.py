@@ -1,4 +1,4 @@
-"""Score a checkpoint on a task, beside a baseline, on pictures that neither was trained on.
+"""Score a checkpoint on a task, beside a baseline, on items that neither was trained on.
 
 Examples:
 
@@ -26,7 +26,7 @@ class Command:
     baseline: str | None = None
     """Another to compare with. Without it, the CLIP that the checkpoint started from."""
     include_seen: bool = False
-    """Score the whole split, also pictures that a model was trained on. The result says so."""
+    """Score the whole split, also what a model was trained on. The result says so."""
     precision: Precision = "auto"
     """auto is fp32 on a CPU and bf16 on a GPU."""
     json: bool = False
@@ -45,6 +45,7 @@ class Command:
             self.name == "links" or self.links == Links(),
             "--sources, --heads and --by-picture are for links alone.",
         )
+        self.data.check_use_with(self.name)
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -55,7 +56,8 @@ def main(argv: list[str] | None = None) -> None:
                 from trainer.evaluation.links import evaluate_links
 
             models = command.checkpoint, command.baseline, command.start
-            evaluate_links(command.data, command.links, *models, command.precision, command.json)
+            flags = command.include_seen, command.precision, command.json
+            evaluate_links(command.data, command.links, *models, *flags)
         else:
             with heavy_imports():
                 from trainer.evaluation.setup import evaluate

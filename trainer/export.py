@@ -7,10 +7,9 @@ The fusion layers stay behind, so score the export with trainer.evaluate. Exampl
 
 from dataclasses import dataclass
 
-from schemas import storage
 from schemas.cli import heavy_imports, parse
 from schemas.console import say
-from schemas.errors import reported, require
+from schemas.errors import reported
 
 
 @dataclass(frozen=True)
@@ -20,20 +19,18 @@ class Command:
     output: str
     """A new or empty folder."""
     overwrite: bool = False
-    """Write into a folder that is not empty."""
+    """Replace an earlier export, or write beside other files. Those are never replaced."""
 
 
 def main(argv: list[str] | None = None) -> None:
     with reported():
         command = parse(Command, argv, __doc__)
         with heavy_imports():
+            from trainer.exports import check_folder
             from trainer.trained import export_towers, load_trained
 
-        require(
-            command.overwrite or not storage.list_names(command.output),
-            f"{command.output} is not empty. Pass --overwrite, or choose another --output.",
-        )
-        export_towers(load_trained(command.checkpoint), command.output)
+        check_folder(command.output, command.overwrite)
+        export_towers(load_trained(command.checkpoint), command.output, command.overwrite)
         say(f"Load: open_clip.create_model_and_transforms({'local-dir:' + command.output!r}).")
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import tyro
 
-from schemas.cli import heavy_imports, parse
+from schemas.cli import heavy_imports, parse, refuse_ignored
 from schemas.errors import reported, require
 from trainer.options import Backbone, Execution, Recipe, TaskData, TaskName
 
@@ -31,6 +31,8 @@ class Command:
 
     def __post_init__(self) -> None:
         require(self.labels_per_step >= 2, "--labels-per-step must be at least 2.")
+        self.data.check_use_with(self.name)
+        refuse_ignored(self, {"labels_per_step": ["vqa", "classification"]}, [self.name])
 
 
 def main(argv: list[str] | None = None) -> None:

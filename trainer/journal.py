@@ -6,8 +6,6 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from fsspec import url_to_fs
-
 from schemas import storage
 
 
@@ -16,7 +14,7 @@ class Journal:
 
     def __init__(self, url: str, last_step: int) -> None:
         """Keeps the lines up to `last_step`: a killed run may have logged past its checkpoint."""
-        path = url_to_fs(url)[1]
+        path = storage.locate(url)[1]
         self._url = url
         self._scratch = None if storage.is_local(url) else tempfile.TemporaryDirectory()
         self._path = Path(self._scratch.name, "log") if self._scratch else Path(path)

@@ -1,6 +1,6 @@
 """The one mechanism behind every task: embed queries and candidates, and take the most similar."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -41,6 +41,18 @@ class Result(NamedTuple):
     rank: np.ndarray  # of its best right candidate
     top: np.ndarray  # its best candidates, in order
     cosine: np.ndarray  # to the best one
+
+
+def distinct(keys: Sequence[Hashable]) -> tuple[list[int], list[int]]:
+    """Where each distinct key first stands, and each key's number among the distinct ones.
+
+    Candidates that the model cannot tell apart must be one, or they would be each other's rivals.
+    """
+    numbers, firsts = dict[Hashable, int](), list[int]()
+    for place, key in enumerate(keys):
+        if numbers.setdefault(key, len(numbers)) == len(firsts):
+            firsts.append(place)
+    return firsts, [numbers[key] for key in keys]
 
 
 def solve(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from schemas.cli import SOURCES_FLAG
+from schemas.cli import SOURCES_FLAG, check_headings, refuse_ignored
 from schemas.errors import require
 
 Precision = Literal["auto", "bf16", "fp32"]
@@ -28,9 +28,17 @@ class Backbone:
             return None if self.backbone == "tiny" else "openai"
         return None if self.pretrained.lower() == "none" else self.pretrained
 
-    @property
-    def identity(self) -> dict[str, str | None]:
-        return {"backbone": self.name, "pretrained": self.weights}
+    def identity(self, checkpoint: str | None) -> dict[str, str | None]:
+        """What a resumed run must repeat. One that starts from a checkpoint has that instead."""
+        if checkpoint:
+            self.check_use_with(checkpoint)
+        return {} if checkpoint else {"backbone": self.name, "pretrained": self.weights}
+
+    def check_use_with(self, checkpoint: str) -> None:
+        require(
+            self.pretrained is None,
+            f"--pretrained would be ignored: the weights come from {checkpoint}.",
+        )
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,10 @@ class Recipe:
         _at_least(self, 0, "tower_lr", "new_lr", "warmup_steps", "weight_decay")
         require(self.max_grad_norm > 0, "--max-grad-norm must be above 0.")
         require(0 <= self.drop_path < 1, "--drop-path must be at least 0 and less than 1.")
+        require(
+            self.tower_lr is None or self.freeze != "both",
+            "--tower-lr would be ignored: --freeze both trains no tower.",
+        )
 
 
 @dataclass(frozen=True)
@@ -150,10 +162,28 @@ class TaskData:
     """vqa: how many of the most frequent training answers are candidates."""
     max_skipped: float = 0.05
     """Stop if more than this share of the items has a bad row or picture."""
+    columns: tuple[str, ...] = ()
+    """Which column of a table is which, by heading: image=Photo text=Title. For --class-names,
+    folder=... and name=..."""
 
     def __post_init__(self) -> None:
         _at_least(self, 1, "answers")
         require(0 <= self.max_skipped <= 1, "--max-skipped is a share, between 0 and 1.")
+        roles = ("folder", "name") if self.class_names else ("image", "text", "split")
+        check_headings(self.columns, roles)
+
+    def check_use_with(self, task: str) -> None:
+        with_images = ("retrieval", "vqa", "entailment", "classification", "sugarcrepe")
+        uses = {
+            "images": with_images,
+            "columns": ["classification" if self.class_names else "retrieval"],
+            "subset": ["glue", "retrieval", "links"],
+            "templates": ["classification"],
+            "class_names": ["classification"],
+            "answers": ["vqa"],
+            "max_skipped": [*with_images, "glue"],
+        }
+        refuse_ignored(self, uses, [task])
 
 
 def _at_least(options: object, least: int, *names: str) -> None:

@@ -66,15 +66,16 @@ def probe(command: Command) -> None:
     prompts = {template: fill(template, labels) for template in templates}
 
     with heavy_imports():
-        from schemas.pages import inline_picture, write_page
+        from schemas.pages import check_page_path, inline_picture, write_page
         from trainer.api import Model, read_picture
         from trainer.hardware import default_device
         from trainer.trained import load_trained
 
+    check_page_path(command.output)
     picture = inline_picture(read_picture(str(command.image), 224))
     models = [load_trained(command.checkpoint, command.start)]
     if command.checkpoint:
-        models.insert(0, load_trained(None, models[0].origin))
+        models.insert(0, load_trained(None, models[0].origin()))
     shares: dict[str, list[list[float]]] = {template: [] for template in prompts}
     for trained in models:
         model = Model(trained.model).to(default_device())

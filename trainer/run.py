@@ -1,35 +1,61 @@
 """A training run's folder: whether it starts afresh or resumes, and what it saves."""
 
+from contextlib import ExitStack
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 import torch
 
-from schemas.errors import require
-from schemas.picture_ids import encode_ids
+from schemas.errors import is_mendable, require
+from schemas.locks import sole_writer
 from trainer import checkpoints
 from trainer.hardware import World
 from trainer.options import Backbone, Execution, Recipe
+from trainer.run_folder import RunFolder
 from trainer.trained import Trained, load_trained
 
 
-class Run:
+class Run(ExitStack):
+    """While it is entered, its first rank is the only writer of the folder."""
+
     def __init__(
         self, url: str, recipe: Recipe, execution: Execution, world: World, **identity: Any
     ) -> None:
         """`identity` is what else must be as it was for a run to resume, by flag name."""
+        super().__init__()
         self.url, self.recipe, self.execution, self.world = url, recipe, execution, world
         self._settings = msgspec.json.decode(msgspec.json.encode(identity | asdict(recipe)))
-        self.resumed = checkpoints.latest(url)
+        self.resumed: str | None = None
         self.first_step = 0
+
+    def __enter__(self) -> Self:
+        faults = []
+        try:
+            if self.world.leads:
+                self._check_lock = self.enter_context(sole_writer(self.url))
+                self._find_first_step()
+                steps = range(self.first_step + 1, self.recipe.steps + 1)
+                if steps:
+                    self._folder = RunFolder(self.url, self._settings, steps)
+        except Exception as error:
+            self.close()
+            if not is_mendable(error):
+                raise
+            faults.append(str(error))
+        faults, self.resumed, self.first_step = self.world.pool(
+            [(faults, self.resumed, self.first_step)]
+        )[0]
+        require(not faults, "".join(faults))
+        torch.manual_seed(self.recipe.seed)
+        return self
+
+    def _find_first_step(self) -> None:
+        url, recipe, world = self.url, self.recipe, self.world
+        self.resumed = checkpoints.latest(url)
         if self.resumed:
             earlier = checkpoints.describe(self.resumed)
-            changes = [
-                f"--{name.replace('_', '-')} was {earlier.run.get(name)} and is now {value}"
-                for name, value in self._settings.items()
-                if earlier.run.get(name) != value
-            ]
+            changes = earlier.changes_in(self._settings)
             require(
                 not changes,
                 f"{url} holds another run: {'; '.join(changes)}. "
@@ -41,7 +67,6 @@ class Run:
                 if self.finished
                 else f"Resuming after step {earlier.step}."
             )
-        torch.manual_seed(recipe.seed)
 
     @property
     def finished(self) -> bool:
@@ -49,10 +74,14 @@ class Run:
 
     def start(self, checkpoint: str | None, backbone: Backbone) -> Trained:
         """The model to train: this run's own if it resumes, else the given one, else CLIP."""
-        return load_trained(self.resumed or checkpoint, backbone, self.recipe.fusion)
+        if self.resumed:
+            return load_trained(self.resumed)
+        return load_trained(checkpoint, backbone, self.recipe.fusion)
 
     def save(self, step: int, trained: Trained, optimizer: torch.optim.Optimizer) -> None:
         model, version = trained.model, checkpoints.FORMAT_VERSION
-        about = checkpoints.Description(version, step, model.config, self._settings, trained.tasks)
-        pictures = encode_ids(trained.pictures)
-        checkpoints.save(self.url, about, model, optimizer, pictures, self.execution.keep)
+        history = trained.tasks, trained.unlisted_data
+        about = checkpoints.Description(version, step, model.config, self._settings, *history)
+        self._check_lock()
+        checkpoints.save(self._folder.claim(step), about, model, optimizer, trained.seen)
+        self._folder.prune(self.execution.keep)

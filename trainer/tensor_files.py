@@ -2,9 +2,9 @@
 
 import tempfile
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from fsspec import url_to_fs
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
@@ -13,22 +13,37 @@ from schemas import storage
 from schemas.errors import UserError, require
 
 
-def write_tensors(url: str, tensors: Mapping[str, Tensor]) -> None:
+def write_tensors(url: str, tensors: Mapping[str, Tensor]) -> str:
+    """Returns the file's SHA-256."""
     with storage.committed(url) as draft, _blamed(url, "written"):
         draft.touch()
         mode = draft.stat().st_mode
         save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, draft)
         draft.chmod(mode)  # safetensors leaves its files readable by their owner alone
+        return storage.sha256(str(draft))
 
 
-def read_tensors(url: str) -> dict[str, Tensor]:
-    fs, path = url_to_fs(url)
+def read_tensors(url: str, sha256: str | None = None) -> dict[str, Tensor]:
+    """safetensors has no checksum of its own, so damaged weights would load in silence."""
+    fs, path = storage.locate(url)
     require(fs.exists(path), f"{url} is missing.")
     with tempfile.TemporaryDirectory() as scratch, storage.filling(scratch), _blamed(url, "read"):
         if not storage.is_local(url):
             fs.get_file(path, path := f"{scratch}/file")
-        # Copies: the file is mapped, and a later save removes it.
-        return {name: tensor.clone() for name, tensor in load_file(path).items()}
+        with ThreadPoolExecutor(1) as thread:
+            found = thread.submit(storage.sha256, path) if sha256 else None
+            # Copies: the file is mapped, and a later save removes it.
+            tensors = {name: tensor.clone() for name, tensor in load_file(path).items()}
+            check_hash(url, found.result() if found else None, sha256)
+            return tensors
+
+
+def check_hash(url: str, found: str | None, recorded: str | None) -> None:
+    require(
+        recorded in (None, found),
+        f"{url} is damaged: its SHA-256 is not the one that was recorded. Restore it from a copy. "
+        "A run goes on from the checkpoint before, if this one's folder is removed.",
+    )
 
 
 @contextmanager

@@ -1,28 +1,24 @@
 """A model with its history, from a checkpoint, an export or plain CLIP."""
 
+import hashlib
+import os
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 import torch
-from msgspec import Struct
 from msgspec.structs import replace
 
 from schemas import storage
 from schemas.errors import UserError, require
 from schemas.hashing import stable_hash
-from schemas.manifest import TRAINED_PICTURES
-from schemas.picture_ids import PictureId, decode_ids, encode_ids
+from schemas.manifest import TRAINED_FACTS, TRAINED_PICTURES
 from schemas.reader import Build
-from schemas.versioned import read_versioned, write_json
-from trainer import checkpoints
-from trainer.model.backbones import PRESETS, empty_clip, start_model
-from trainer.model.config import ModelConfig
+from schemas.seen import Seen
+from trainer import checkpoints, exports
+from trainer.model.backbones import PRESETS, check_start_unchanged, empty_clip, start_model
 from trainer.model.knowledge_clip import KnowledgeClip
 from trainer.options import Backbone
-from trainer.tensor_files import read_tensors, write_tensors
-
-EXPORT_VERSION = 1
-EXPORT_DESCRIPTION, EXPORT_WEIGHTS = "knowledge_clip.json", "open_clip_model.safetensors"
+from trainer.tensor_files import check_hash, read_tensors
 
 
 @dataclass
@@ -30,23 +26,18 @@ class Trained:
     model: KnowledgeClip
     name: str
     tasks: list[str] = field(default_factory=list)  # those that it was fine-tuned on
-    pictures: set[PictureId] = field(default_factory=set)  # that we trained it on
-    build: str | None = None  # the `build_checksum` of its last run, if that was pre-training
+    seen: Seen = field(default_factory=Seen)  # in all of its runs
+    unlisted_data: list[str] = field(default_factory=list)  # see checkpoints.Description
 
     @property
     def standing(self) -> str:
         return f"fine-tuned on {', '.join(self.tasks)}" if self.tasks else "zero-shot"
 
-    @property
     def origin(self) -> Backbone:
+        """The CLIP that it started from."""
         config = self.model.config
+        check_start_unchanged(config)
         return Backbone(config.backbone, config.pretrained or "none")
-
-
-class _Export(Struct):
-    format_version: int
-    model: ModelConfig
-    tasks: list[str]
 
 
 def load_trained(
@@ -55,17 +46,17 @@ def load_trained(
     """With no `url`, the plain CLIP of `backbone`."""
     backbone = backbone or Backbone()
     if url is None:
-        name = f"CLIP {backbone.name} ({backbone.weights or 'random weights'})"
-        return Trained(start_model(backbone.name, backbone.weights, (), fusion).eval(), name)
-    if storage.exists(storage.join(url, EXPORT_DESCRIPTION)):
-        about = read_versioned(storage.join(url, EXPORT_DESCRIPTION), _Export, EXPORT_VERSION)
-        clip, folder, tasks, build = empty_clip(about.model), url, about.tasks, None
-        clip.load_state_dict(read_tensors(storage.join(url, EXPORT_WEIGHTS)))
+        return _load_clip(backbone, fusion)
+    backbone.check_use_with(url)
+    about: exports.Description | checkpoints.Description
+    if folder := _export_folder(url):
+        about = exports.describe(folder)
+        clip, weights = empty_clip(about.model), storage.join(folder, exports.WEIGHTS)
+        clip.load_state_dict(read_tensors(weights, about.files.get(exports.WEIGHTS)))
         model = KnowledgeClip(about.model, clip).eval()
     else:
         folder = checkpoints.find(url)
-        model, described = checkpoints.load_model(folder), checkpoints.describe(folder)
-        tasks, build = described.tasks, described.run.get("shards")
+        model, about = checkpoints.load_model(folder), checkpoints.describe(folder)
     require(
         PRESETS.get(backbone.name, backbone.backbone) in (None, model.config.backbone),
         f"{url} is a {model.config.backbone}, not --backbone {backbone.backbone}.",
@@ -74,25 +65,59 @@ def load_trained(
         fusion == "full" or model.config.lone_radius,
         f"{url} has the full fusion, not --fusion {fusion}.",
     )
+    return Trained(model, url, about.tasks, _read_seen(folder, about.files), about.unlisted_data)
+
+
+def _load_clip(backbone: Backbone, fusion: str) -> Trained:
+    """An export's weights bring its history, also when they are given as --pretrained."""
+    model = start_model(backbone.name, backbone.weights, (), fusion).eval()
+    name = f"CLIP {backbone.name} ({backbone.weights or 'random weights'})"
+    folder, file = os.path.split(model.config.pretrained or "")
+    if file != exports.WEIGHTS or not exports.is_export(folder):
+        return Trained(model, name)
+    about = exports.describe(folder)
+    check_hash(storage.join(folder, file), model.config.pretrained_sha256, about.files.get(file))
+    return Trained(model, name, about.tasks, _read_seen(folder, about.files), about.unlisted_data)
+
+
+def _export_folder(url: str) -> str | None:
+    """An export is named by its folder, or by its description."""
+    if url.endswith(f"/{exports.DESCRIPTION}"):
+        return url.rpartition("/")[0]
+    if not exports.is_export(url):
+        return None
+    checkpoint = checkpoints.latest(url)
+    require(
+        not checkpoint,
+        f"{url} holds both a run and an export. Give {checkpoint} or {url}/{exports.DESCRIPTION}.",
+    )
+    return url
+
+
+def _read_seen(folder: str, hashes: dict[str, str]) -> Seen:
+    files = []
+    for name in (TRAINED_PICTURES, *[TRAINED_FACTS] * (TRAINED_FACTS in hashes)):
+        url = storage.join(folder, name)
+        require(storage.exists(url), f"{url} is missing.")
+        files.append(storage.read_bytes(url))
+        check_hash(url, hashlib.sha256(files[-1]).hexdigest(), hashes.get(name))
     try:
-        pictures = decode_ids(storage.read_bytes(storage.join(folder, TRAINED_PICTURES)))
+        return Seen.decode(*files)
     except pa.ArrowInvalid as error:
         raise UserError(f"{folder}/{TRAINED_PICTURES} is damaged: {error}") from error
-    return Trained(model, url, tasks, pictures, build)
 
 
 def load_pair(
     checkpoint: str | None, baseline: str | None, start: Backbone
 ) -> tuple[Trained, Trained]:
     """Whichever is not given is the CLIP that the other started from, unless flags name one."""
-    loaded = {url: load_trained(url) for url in dict.fromkeys((checkpoint, baseline)) if url}
-    if loaded and start == Backbone():
-        start = next(iter(loaded.values())).origin
     if checkpoint and baseline:
+        loaded = {url: load_trained(url, start) for url in dict.fromkeys((checkpoint, baseline))}
         return loaded[checkpoint], loaded[baseline]
+    given = load_trained(checkpoint or baseline) if checkpoint or baseline else None
     torch.manual_seed(0)  # for a backbone with random weights
-    clip = load_trained(None, start)
-    return loaded.get(checkpoint or "", clip), loaded.get(baseline or "", clip)
+    clip = load_trained(None, given.origin() if given and start == Backbone() else start)
+    return (given or clip, clip) if checkpoint else (clip, given or clip)
 
 
 def build_checksum(build: Build) -> str:
@@ -100,14 +125,9 @@ def build_checksum(build: Build) -> str:
     return f"the build with checksum {checksum:016x}"
 
 
-def export_towers(trained: Trained, url: str) -> None:
-    """open_clip's own layout. The two files beside it keep evaluation honest."""
-    config = replace(trained.model.config, relations=())
-    write_tensors(storage.join(url, EXPORT_WEIGHTS), trained.model.towers.clip.state_dict())
-    storage.write_bytes(storage.join(url, TRAINED_PICTURES), encode_ids(trained.pictures))
-    preprocess = {"mean": config.mean, "std": config.std, "size": config.image_size}
-    settings = {"model_cfg": config.clip, "preprocess_cfg": preprocess}
-    write_json(storage.join(url, "open_clip_config.json"), settings)
-    write_json(
-        storage.join(url, EXPORT_DESCRIPTION), _Export(EXPORT_VERSION, config, trained.tasks)
+def export_towers(trained: Trained, url: str, overwrite: bool) -> None:
+    config, weights = replace(trained.model.config, relations=()), trained.model.towers.clip
+    about = exports.Description(
+        exports.FORMAT_VERSION, config, trained.tasks, trained.unlisted_data
     )
+    exports.write(url, overwrite, about, weights.state_dict(), trained.seen)

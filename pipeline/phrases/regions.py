@@ -18,6 +18,7 @@ LEAST_SHOWN = 2 / 3  # of a thing's box
 LEAST_SIDE = 1 / 14  # of the region's: one patch of ViT-B/16
 BIGGER = 2.5  # times the area
 NEAR_MISSES = 3
+MAX_TRIES = 128  # regions of each kind. A try looks at all of the photo's objects
 
 Worded = tuple[Box, list[Phrase]]
 
@@ -34,7 +35,8 @@ class Describer:
         found: dict[Box, tuple[Phrase, ...]] = {}
 
         def take(regions: Iterable[Worded], most: int) -> None:
-            for box, phrases in islice((region for region in regions if region[1]), most):
+            worded = (region for region in islice(regions, MAX_TRIES) if region[1])
+            for box, phrases in islice(worded, most):
                 found[box] = tuple(dict.fromkeys([*found.get(box, ()), *phrases]))
 
         things, named = self._graph.things, sorted(self._named, key=self._draw)
@@ -45,7 +47,7 @@ class Describer:
         )
         take(map(self._single, named), max(len(found) // 2, 1))
         if not any(map(_has_position, found.values())):  # related things mostly overlap
-            strangers = starmap(self._couple, pairwise(named))
+            strangers = starmap(self._couple, pairwise(named[: MAX_TRIES + 1]))
             take((region for region in strangers if _has_position(region[1])), 1)
         return found
 
@@ -123,7 +125,8 @@ class Describer:
 
     def _negations(self, thing: Thing, region: Box) -> Iterator[Phrase]:
         """What is absent is something else of the photo, of which the region shows no trace."""
-        absent = (t for t in self._named if not self._graph.alike(t, region))
+        present_kinds = self._graph.kinds_within(region)
+        absent = (t for t in self._named if t.kinds.isdisjoint(present_kinds))
         if other := min(absent, key=lambda t: self._draw(thing.box, t.box, t.name), default=None):
             present, missing = f"a photo of {thing.name}", f"a photo of {other.name}"
             yield Phrase("negation", present, (f"not {present}", missing))

@@ -37,6 +37,9 @@ class SceneGraph(Struct, array_like=True):
         """All that its name could mean in a region, itself included."""
         return [t for t in self.things if t.resembles(thing) and area(overlap(t.box, within))]
 
+    def kinds_within(self, region: Box) -> frozenset[str | int]:
+        return frozenset().union(*(t.kinds for t in self.things if area(overlap(t.box, region))))
+
     def is_alone(self, thing: Thing, within: Box) -> bool:
         return all(map(thing.is_twin, self.alike(thing, within)))
 

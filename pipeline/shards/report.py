@@ -12,7 +12,7 @@ from pipeline.shards.show import sample
 from pipeline.shards.stats import counts_beside_paper, distributions
 from schemas.console import say
 from schemas.manifest import REJECTS
-from schemas.pages import inline_picture, write_page
+from schemas.pages import check_page_path, inline_picture, write_page
 from schemas.pictures import decode_stored, fit
 from schemas.reader import Build
 from schemas.records import Entity, Record, Subgraph
@@ -23,6 +23,7 @@ COLUMN, ROW = 215, 74  # of a drawn subgraph, in pixels
 
 
 def write_report(url: str, output: str, seed: int) -> None:
+    check_page_path(output)
     build = Build(url)
     sources = {}
     for name, report in build.manifest.sources.items():

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from schemas import storage
 from schemas.errors import require
 from schemas.manifest import INDEX, choose_sources
+from schemas.outputs import check_replaceable
 from schemas.reader import Build
 from schemas.records import Kind, Record
 
@@ -18,6 +19,10 @@ from schemas.records import Kind, Record
 def show_records(
     url: str, key: str | None, count: int, sources: Sequence[str], seed: int, save: str | None
 ) -> None:
+    require(
+        not key or (count, sources, seed) == (3, (), 0),
+        "--sample, --sources and --seed would be ignored: a key names one record.",
+    )
     build = Build(url)
     sources = choose_sources(sources, build.manifest.sources)
     require(count > 0, "--sample must be at least 1.")
@@ -27,9 +32,12 @@ def show_records(
         row = {"key": key, **msgspec.to_builtins(value), "member_bytes": sizes}
         print(msgspec.json.encode(row).decode())
         for name in (name for entity in value.entities for name in entity.images if save):
-            storage.write_bytes(
-                storage.join(str(save), f"{key}.{name}".replace("/", "_")), members[name]
-            )
+            _save(storage.join(str(save), f"{key}.{name}".replace("/", "_")), members[name])
+
+
+def _save(url: str, jpeg: bytes) -> None:
+    check_replaceable(url, lambda url: storage.read_bytes(url) == jpeg)
+    storage.write_bytes(url, jpeg)
 
 
 def _number(build: Build, key: str) -> int:

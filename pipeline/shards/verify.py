@@ -1,6 +1,5 @@
 """Reads a whole build back, with the trainer's own reader."""
 
-import hashlib
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -8,15 +7,15 @@ from functools import partial
 
 import msgspec
 import networkx as nx
-from fsspec import url_to_fs
 
+from pipeline.shards.overlap import HeldOut, Overlap
 from schemas import storage
 from schemas.console import progress, say
 from schemas.errors import UserError, require
 from schemas.manifest import Manifest, Shard
 from schemas.pictures import decode_stored
 from schemas.reader import Build
-from schemas.records import MAX_HOPS, MAX_NEIGHBOURS, Record, Subgraph, Value
+from schemas.records import MAX_HOPS, MAX_NEIGHBOURS, Record, Subgraph
 
 RECORDS_A_READ = 256
 FAULTS_SHOWN = 50
@@ -25,7 +24,7 @@ FAULTS_SHOWN = 50
 @dataclass
 class Findings:
     faults: list[str] = field(default_factory=list)
-    held_out: set[str] = field(default_factory=set)
+    overlaps: list[Overlap] = field(default_factory=list)
 
 
 def verify_build(url: str) -> None:
@@ -34,21 +33,47 @@ def verify_build(url: str) -> None:
     for name in build.manifest.tables:
         build.table_bytes(name)
     everything = list(build.shards())
-    held_out: set[str] = set()
+    held_out, overlaps = HeldOut(), list[Overlap]()
     done = 0
     with progress("shards") as update, ThreadPoolExecutor() as pool:
         for first in (True, False):  # what is held out must be known before training is read
             shards = [item for item in everything if (item[0].kind == "held_out") == first]
-            for findings in pool.map(partial(_check_shard, build, frozenset(held_out)), shards):
+            for findings in pool.map(partial(_check_shard, build, held_out), shards):
                 faults += findings.faults
-                held_out |= findings.held_out
+                overlaps += findings.overlaps
                 done += 1
                 update(done, len(everything), "checked")
+    faults += _report_overlaps(overlaps, build)
     for fault in faults[:FAULTS_SHOWN]:
         say(fault)
     require(not faults, f"{url} failed verification with {len(faults):,} fault(s).")
     records = sum(shard.records for shard in build.manifest.shards)
     print(f"{url} is sound: {len(everything):,} shards, {records:,} records.")
+
+
+def _report_overlaps(overlaps: list[Overlap], build: Build) -> list[str]:
+    """Prints each source's overlap, and returns as faults those that the build's own split made."""
+    faults = []
+    for source, report in build.manifest.sources.items():
+        own = sorted(overlap for overlap in overlaps if overlap.held_out_source == source)
+        if own:
+            leaked = {overlap.held_out_key for overlap in own}
+            repeated = {overlap.held_out_key for overlap in own if overlap.is_same_fact}
+            print(
+                f"{source}: {len(leaked):,} of {report.counts.dev + report.counts.test:,} held-out "
+                f"triplets overlap with training, such as {own[0].held_out_key} with "
+                f"{own[0].training_key}. {len(repeated):,} are the same fact to the model, and the "
+                "others have the same two ends."
+                + " The split was supplied."
+                * report.supplied_split
+            )
+        faults += [
+            f"{build.url}: {overlap.training_key} holds something that is held out, as "
+            f"{overlap.held_out_key}."
+            for overlap in own
+            if overlap.training_source == source and not report.supplied_split
+        ]
+    return faults
 
 
 def _count_faults(manifest: Manifest) -> list[str]:
@@ -63,7 +88,7 @@ def _count_faults(manifest: Manifest) -> list[str]:
     ]
 
 
-def _check_shard(build: Build, held_out: frozenset[str], item: tuple[Shard, range]) -> Findings:
+def _check_shard(build: Build, held_out: HeldOut, item: tuple[Shard, range]) -> Findings:
     shard, numbers = item
     url, findings, triplets = storage.join(build.url, shard.path), Findings(), 0
     try:
@@ -73,16 +98,12 @@ def _check_shard(build: Build, held_out: frozenset[str], item: tuple[Shard, rang
                 triplets += record.triplet_count
                 if fault := _record_fault(record, shard, build.manifest):
                     findings.faults.append(f"{url}: {key} {fault}.")
-                elif build.manifest.sources[shard.source].supplied_split:
-                    continue
                 elif shard.kind == "held_out":
-                    findings.held_out |= _units(record.value)
-                elif shard.kind != "pairs" and not held_out.isdisjoint(_units(record.value)):
-                    findings.faults.append(f"{url}: {key} holds something that is held out.")
+                    held_out.add(key, record)
+                elif shard.kind != "pairs":
+                    findings.overlaps += held_out.overlaps(key, record)
         require(triplets == shard.triplets, f"{url} has {triplets} triplets, not {shard.triplets}.")
-        fs, path = url_to_fs(url)
-        with fs.open(path, "rb") as stream:
-            sha256 = hashlib.file_digest(stream, "sha256").hexdigest()
+        sha256 = storage.sha256(url)
         require(sha256 == shard.sha256, f"{url} is damaged: its SHA-256 is not the manifest's.")
     except UserError as error:
         findings.faults.append(str(error))
@@ -122,12 +143,3 @@ def within_bounds(subgraph: Subgraph) -> bool:
         and len(nx.single_source_shortest_path_length(graph, 0, cutoff=MAX_HOPS)) == count
         and max(degree for _, degree in graph.degree) <= MAX_NEIGHBOURS
     )
-
-
-def _units(value: Value) -> set[str]:
-    """What the hold-out keeps whole: a Visual Genome photo, or an unordered pair of entities."""
-    ids = [entity.id for entity in value.entities]
-    if value.source == "visual_genome":
-        return {id.rpartition(":")[0] for id in ids}
-    pairs = [(e.head, e.tail) for e in value.edges] if isinstance(value, Subgraph) else [(0, 1)]
-    return {"\0".join([value.source, *sorted((ids[head], ids[tail]))]) for head, tail in pairs}

@@ -13,16 +13,18 @@ from typing import NamedTuple
 import pyarrow.parquet as pq
 from msgspec import Raw, Struct
 
+from pipeline.exclusions import Exclusions
 from pipeline.inputs import Inputs
 from pipeline.ledger import Ledger
 from pipeline.tasks import Planning, Task, Workshop
+from schemas.console import in_words
 from schemas.errors import UserError, require
 from schemas.files import File, parse_item
 from schemas.folders import Folder
-from schemas.pictures import BadPicture
+from schemas.pictures import READABLE_SUFFIXES, BadPicture
 from schemas.records import Record, pair_record
 
-ENCODINGS = ("jpg", "jpeg", "png", "webp")
+ENCODINGS = tuple(suffix[1:] for suffix in READABLE_SUFFIXES)
 MISSING = File("", url="")
 VALIDATION = re.compile(r"(?<![a-z])val(id|idation)?(?![a-z])", re.IGNORECASE)
 
@@ -43,7 +45,7 @@ def locate(inputs: Inputs) -> list[File]:
     parts = _parts(folder)
     if all(map(VALIDATION.search, parts)):
         raise UserError(_what_to_download(folder))
-    return folder.matching(r".*\.(tar|parquet)")[:1]
+    return [files[0] for name, files in parts.items() if files[0].name.startswith(f"{name}.")][:1]
 
 
 def plan(planning: Planning, _: list[File]) -> Iterator[Task]:
@@ -52,13 +54,21 @@ def plan(planning: Planning, _: list[File]) -> Iterator[Task]:
     if skipped := len(parts) - len(training):
         planning.ledger.notes.append(f"Not read, being validation data: {skipped:,} input shards.")
     sample_bytes = _sample_bytes(parts[training[0]])
+    first = _samples(training[0], parts[training[0]], Ledger())
+    shown = (in_words([_shown(s.caption)], f"{s.key} of {s.file}") for s in first)
+    planning.preview(f"{len(training):,} input shards, {training[0]} to {training[-1]}", shown)
+    excluded = planning.inputs.excluded
     for number, name in enumerate(training):
         samples = max(1, round(sum(file.size for file in parts[name]) / sample_bytes))
         taken = samples if limit is None else min(samples, limit)
         planning.expect(taken, taken)
-        yield Task("pairs", number, _produce, (name, parts[name], limit and taken))
+        yield Task("pairs", number, _produce, (name, parts[name], limit and taken, excluded))
         if limit is not None and (limit := limit - taken) == 0:
             break
+
+
+def _shown(caption: str | bytes | None) -> str:
+    return caption.decode(errors="replace") if isinstance(caption, bytes) else caption or ""
 
 
 def _sample_bytes(files: list[File]) -> float:
@@ -76,13 +86,32 @@ def _sample_bytes(files: list[File]) -> float:
 
 
 def _parts(folder: Folder) -> dict[str, list[File]]:
-    """Input shards by name. A Parquet file beside a tar or a folder is only its metadata."""
+    """Input shards by name. A Parquet file beside a tar or a folder is only its metadata.
+
+    A shard's name ends with its number. Where there are such, nothing else is taken for one.
+    """
     folders: dict[str, list[File]] = defaultdict(list)
     for file in folder.matching(rf"\d+\.({'|'.join(ENCODINGS)}|txt|json)"):
         folders[file.name.rpartition("/")[0]].append(file)
     parts = {file.name[: -len(".parquet")]: [file] for file in folder.matching(r".*\.parquet")}
     parts |= folders
-    return parts | {file.name[: -len(".tar")]: [file] for file in folder.matching(r".*\.tar")}
+    parts |= {file.name[: -len(".tar")]: [file] for file in folder.matching(r".*\.tar")}
+    has_numbered = any(name[-1].isdigit() for name in parts)
+    chosen: dict[tuple[str, int], str] = {}
+    for name in sorted(parts, key=lambda name: (name.count("/"), name)):
+        likeness = name.rpartition("/")[2], sum(file.size for file in parts[name])
+        if has_numbered and not name[-1].isdigit():
+            folder.note(f"Not reading {parts[name][0].name}: it is in no numbered shard")
+        elif likeness in chosen and _start(parts[name]) == _start(parts[chosen[likeness]]):
+            folder.note(f"Not reading {name}: it is a copy of {chosen[likeness]}")
+        else:
+            chosen[likeness if likeness not in chosen else (name, 0)] = name
+    return {name: parts[name] for name in chosen.values()}
+
+
+def _start(files: list[File]) -> bytes:
+    with files[0].open(block_size=1 << 20) as stream:
+        return stream.read(1 << 20)
 
 
 def _what_to_download(folder: Folder) -> str:
@@ -103,24 +132,32 @@ def _what_to_download(folder: Folder) -> str:
     )
 
 
-def _produce(part: tuple[str, list[File], int | None], shop: Workshop) -> Iterator[Record]:
-    name, files, limit = part
+def _samples(name: str, files: list[File], ledger: Ledger) -> Iterator[Sample]:
     if files[0].name.lower().endswith(".parquet"):
-        samples = _parquet_samples(files[0], shop.ledger)
-    elif files[0].name.lower().endswith(".tar"):
-        samples = _grouped_samples(files[0].name, files[0].stream_tar())
-    else:
-        samples = _grouped_samples(name, ((file.basename, file) for file in files))
+        return _parquet_samples(files[0], ledger)
+    if files[0].name.lower().endswith(".tar"):
+        return _grouped_samples(files[0].name, files[0].stream_tar())
+    return _grouped_samples(name, ((file.basename, file) for file in files))
 
+
+def _produce(
+    part: tuple[str, list[File], int | None, Exclusions], shop: Workshop
+) -> Iterator[Record]:
+    name, files, limit, excluded = part
+    samples = _samples(name, files, shop.ledger)
     for sample, stored in shop.parallel(
         lambda sample: shop.store_file(sample.picture), islice(samples, limit)
     ):
         shop.ledger.read += 1
-        if isinstance(stored, BadPicture):
+        names = (File(f"{name}/{sample.key}.{suffix}", "") for suffix in ENCODINGS)
+        if excluded.paths and any(map(excluded.covers, names)):
+            shop.ledger.leave_out("excluded")
+        elif isinstance(stored, BadPicture):
             shop.ledger.reject(sample.file, sample.key, str(stored))
         elif caption := shop.ledger.caption(sample.caption, sample.file, sample.key):
             picture_id = f"{name.replace('/', ':', 1)}/{sample.key}"
-            yield pair_record("cc3m", picture_id, stored, (caption,))
+            shop.ledger.trained_pictures.append(stored.id)
+            yield pair_record("cc3m", picture_id, stored.jpeg, (caption,))
 
 
 def _grouped_samples(file: str, members: Iterable[tuple[str, File | bytes]]) -> Iterator[Sample]:

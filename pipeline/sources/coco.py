@@ -10,11 +10,14 @@ from pipeline.inputs import Inputs
 from pipeline.ledger import Ledger
 from pipeline.reserved import Reserved
 from pipeline.tasks import Planning, Task, Workshop, divide
+from schemas.console import in_words
+from schemas.errors import require
 from schemas.files import File, parse_item
 from schemas.folders import Folder
 from schemas.hashing import stable_hash
 from schemas.karpathy import COCO_FILE, read_karpathy
-from schemas.picture_ids import COCO_PICTURE, PictureId, ids_of
+from schemas.photo_sets import COCO
+from schemas.picture_ids import PictureId, ids_of
 from schemas.pictures import BadPicture
 from schemas.records import Record, pair_record
 
@@ -46,14 +49,17 @@ class Picture(NamedTuple):
 def locate(inputs: Inputs) -> list[File]:
     folder = inputs["coco"]
     pattern = rf"captions_(train|val)201[47]\.json|{COCO_FILE}"
-    folder.need(pattern, "captions: add annotations_trainval2017.zip, or dataset_coco.json")
-    folder.need(COCO_PICTURE, "COCO pictures: add train2017.zip, packed or unpacked")
+    for wanted, description in (
+        (pattern, "captions: add annotations_trainval2017.zip, or dataset_coco.json"),
+        (COCO.file_name, "COCO pictures: add train2017.zip, packed or unpacked"),
+    ):
+        require(folder.matching(wanted), f"{folder.url} holds no {description}.")
     return folder.matching(pattern)
 
 
 def plan(planning: Planning, _: list[File]) -> Iterator[Task]:
     folder, ledger, settings = planning.inputs["coco"], planning.ledger, planning.settings
-    files = folder.numbered(COCO_PICTURE)
+    files = COCO.find(folder)
     reserved = Reserved(planning.inputs)
 
     pictures, seen, flickr_ids = [], set(), dict[int, int]()
@@ -77,6 +83,8 @@ def plan(planning: Planning, _: list[File]) -> Iterator[Task]:
         del pictures[settings.limit :]
     ledger.notes += reserved.overlaps({picture.id for picture in pictures})
     planning.expect(len(pictures), len(pictures))
+    shown = (in_words(picture.captions, picture.file.name) for picture in pictures)
+    planning.preview(f"{len(pictures):,} images with captions", shown)
     return divide("pairs", _produce, pictures, settings.images_per_shard)
 
 
@@ -112,5 +120,5 @@ def _produce(pictures: Sequence[Picture], shop: Workshop) -> Iterator[Record]:
             rows = len(picture.captions)
             shop.ledger.reject(picture.file.name, f"image {picture.id}", str(stored), rows)
         else:
-            shop.ledger.trained_pictures += picture.ids
-            yield pair_record("coco", f"coco:{picture.id}", stored, picture.captions)
+            shop.ledger.trained_pictures += [*picture.ids, stored.id]
+            yield pair_record("coco", f"coco:{picture.id}", stored.jpeg, picture.captions)

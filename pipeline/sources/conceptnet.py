@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from pipeline.graphs import clean_edges, plan_graph
+from pipeline.hold_out import with_split
 from pipeline.inputs import Inputs
 from pipeline.ledger import Ledger
 from pipeline.tasks import Planning, Task
@@ -30,7 +31,9 @@ def plan(planning: Planning, located: list[File]) -> Iterator[Task]:
         parts.append(_english_edges(lines, file, ledger))
         if (limit := planning.settings.limit) and sum(map(len, parts)) >= limit:
             break
-    edges = clean_edges(pl.concat(parts), planning)
+    edges, nodes = clean_edges(pl.concat(parts), planning)
+    texts = pl.DataFrame({"name": nodes.names, "text": nodes.names})
+    edges = with_split(edges, nodes, texts, {}, planning)
     # Stable, and the edges come in the order of their seeded draws, which breaks ties.
     rank = pl.col("weight").rank("ordinal", descending=True).over("relation")
     chosen = edges.filter(rank <= planning.settings.max_per_relation)
@@ -39,16 +42,9 @@ def plan(planning: Planning, located: list[File]) -> Iterator[Task]:
 
 
 def locate(inputs: Inputs) -> list[File]:
-    folder = inputs["conceptnet"]
-    pattern = r".*assertions.*\.[ct]sv(\.gz)?"
-    file = folder.need(pattern, "conceptnet-assertions-5.7.0.csv.gz, packed or unpacked")
-    for other in folder.matching(pattern):
-        beside = other.url.count("/") == file.url.count("/")
-        require(
-            not beside or other.basename.removesuffix(".gz") == file.basename.removesuffix(".gz"),
-            f"{file.name} and {other.name} are both ConceptNet's assertions. Keep one there.",
-        )
-    return [file]
+    names = r"conceptnet-assertions-[\d.]+\.[ct]sv(\.gz)?", r".*assertions.*\.[ct]sv(\.gz)?"
+    description = "conceptnet-assertions-5.7.0.csv.gz, packed or unpacked"
+    return [inputs["conceptnet"].need(description, *names)]
 
 
 def _read_lines(file: File, ledger: Ledger) -> Iterator[pl.DataFrame]:

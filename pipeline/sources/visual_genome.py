@@ -7,17 +7,18 @@ from functools import cache
 
 from msgspec import Raw
 
-from pipeline.hold_out import SPLITS, assign_splits
+from pipeline.hold_out import SPLITS, assign_splits, digest_of
 from pipeline.inputs import Inputs
 from pipeline.phrases.annotations import SceneGraphs
 from pipeline.reserved import Reserved
 from pipeline.scenes import Fact, Scene, crop_scenes
 from pipeline.sources.visual_genome_files import Annotations, ImageData
 from pipeline.tasks import Planning, Task, divide
+from schemas import photo_sets
+from schemas.errors import require
 from schemas.files import File, parse_item
 from schemas.folders import Folder
 from schemas.hashing import hash_each, stable_hash
-from schemas.picture_ids import NUMBERED_PICTURE
 from schemas.relations import VISUAL_GENOME
 
 CROPS_A_TRIPLET, CROPS_A_SUBGRAPH, REGIONS_A_TRIPLET = 2, 3, 1.5
@@ -26,18 +27,20 @@ _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 def locate(inputs: Inputs) -> list[File]:
     folder = inputs["visual_genome"]
-    links = folder.find(r"relationships\.json") or folder.need(
-        r"scene_graphs\.json", "relationships.json, packed or unpacked"
+    names = r"relationships\.json", r"scene_graphs\.json"
+    links = folder.need("relationships.json, packed or unpacked", *names)
+    require(
+        folder.matching(photo_sets.VISUAL_GENOME.file_name),
+        f"{folder.url} holds no pictures: add images.zip and images2.zip, packed or unpacked.",
     )
-    folder.need(NUMBERED_PICTURE, "pictures: add images.zip and images2.zip, packed or unpacked")
-    return [links, folder.need(r"image_data\.json", "image_data.json, packed or unpacked")]
+    return [links, folder.need("image_data.json, packed or unpacked", r"image_data\.json")]
 
 
 def plan(planning: Planning, located: list[File]) -> Iterator[Task]:
     folder, ledger, settings = planning.inputs["visual_genome"], planning.ledger, planning.settings
     file, image_data = located
     images = _image_data(image_data)
-    files = folder.numbered(NUMBERED_PICTURE)
+    files = photo_sets.VISUAL_GENOME.find(folder)
     reserved = Reserved(planning.inputs)
 
     scenes = []
@@ -56,6 +59,8 @@ def plan(planning: Planning, located: list[File]) -> Iterator[Task]:
             scenes.append(Scene(id, image.coco_id, image.ids, size, files[id], facts, graph))
     scenes.sort(key=lambda scene: stable_hash(settings.seed, "order", scene.id))
     _hold_out(scenes, settings.held_out, settings.seed)
+    shown = (f"{scene.file.name}: {scene.facts[0]}" for scene in scenes)
+    planning.preview(f"{len(scenes):,} photos with (box, predicate, box) facts", shown)
 
     ledger.notes += reserved.overlaps({scene.coco_id for scene in scenes if scene.coco_id})
     ledger.notes.append("Touches benchmarks made from Visual Genome, such as ARO and GQA.")
@@ -70,12 +75,17 @@ def plan(planning: Planning, located: list[File]) -> Iterator[Task]:
 
 
 def _hold_out(scenes: list[Scene], share: float, seed: int) -> None:
-    """Pictures that COCO has too are never held out: training would see them there."""
+    """A photo is never held out if COCO has it too, or another id has the same file."""
     own = [scene for scene in scenes if scene.coco_id is None]
     hashes = hash_each((scene.id for scene in own), seed, "split")
     splits = assign_splits(hashes, min(1, share * len(scenes) / max(len(own), 1)))
+    by_size, digest = defaultdict(list), cache(digest_of)
+    for scene in scenes:
+        by_size[scene.file.size].append(scene.file)
     for scene, split in zip(own, splits.tolist(), strict=True):
-        scene.split = SPLITS[split]
+        others = (file for file in by_size[scene.file.size] if file != scene.file)
+        if split and not any(digest(file) == digest(scene.file) for file in others):
+            scene.split = SPLITS[split]
 
 
 def _image_data(file: File) -> dict[int | None, ImageData]:

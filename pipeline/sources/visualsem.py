@@ -1,11 +1,14 @@
 """VisualSem: each end of a triplet has its English glosses and one of its pictures."""
 
+import re
 from collections.abc import Iterator
+from functools import cache
 
 import polars as pl
 from msgspec import Raw, Struct
 
-from pipeline.graphs import clean_edges, plan_graph
+from pipeline.graphs import clean_edges, plan_graph, without_entities
+from pipeline.hold_out import digests_of_possible_twins, texts_frame, with_split
 from pipeline.inputs import Inputs
 from pipeline.ledger import MAX_TEXT_LENGTH
 from pipeline.tasks import Planning, Task
@@ -15,10 +18,12 @@ from schemas.errors import require
 from schemas.files import File, parse_item, parse_json
 from schemas.folders import Folder
 from schemas.hashing import mix, stable_hash
+from schemas.pictures import looks_like_image
 from schemas.records import Entity
 from schemas.relations import VISUALSEM
 
 MEMBERS_A_TRIAL_EDGE = 50
+IMAGES_ARCHIVE = rf"images\.v2{TAR}", f"images{TAR}"
 EDGE_COLUMNS = dict.fromkeys(["head", "relation", "tail"], pl.String)
 
 
@@ -39,33 +44,53 @@ class Glosses(Struct):
 
 def locate(inputs: Inputs) -> list[File]:
     folder = inputs["visualsem"]
-    files = [
-        folder.need(rf"{name}(\.v2)?\.json", f"{name}.v2.json") for name in ("nodes", "tuples")
-    ]
-    folder.need(rf"images{TAR}|.*\.jpg", "pictures: add images.tgz, packed or unpacked")
-    return files
+    nodes = folder.need("nodes.v2.json", r"nodes\.v2\.json", r"nodes\.json")
+    name = f"tuples{_version(nodes)}.json"
+    require(
+        folder.matching("|".join([*IMAGES_ARCHIVE, r".*\.jpg"])),
+        f"{folder.url} holds no pictures: add images.tgz, packed or unpacked.",
+    )
+    return [nodes, folder.need(f"{name} to go with {nodes.basename}", re.escape(name))]
+
+
+def _version(nodes: File) -> str:
+    """The files of one release are never mixed with those of the other."""
+    return ".v2" if ".v2" in nodes.basename.lower() else ""
 
 
 def plan(planning: Planning, located: list[File]) -> Iterator[Task]:
     folder, seed = planning.inputs["visualsem"], planning.settings.seed
     nodes_file, tuples_file = located
     nodes = _read_nodes(nodes_file, planning)
-    edges = clean_edges(_read_edges(tuples_file, nodes, planning), planning)
-    glosses = _read_glosses(folder, planning)
+    edges, numbered = clean_edges(_read_edges(tuples_file, nodes, planning), planning)
+    glosses = _read_glosses(folder, _version(nodes_file), planning)
 
     connected = sorted({*edges["head"], *edges["tail"]})
+    allowed = {id: nodes[id].ims for id in connected}
+    if (excluded := planning.inputs.excluded).paths:
+        allowed = {
+            id: [name for name in names if not excluded.covers(_missing(name))]
+            for id, names in allowed.items()
+        }
     drawn = {
-        id: min(nodes[id].ims, key=lambda name: stable_hash(seed, id, name))
-        for id in connected
-        if nodes[id].ims
+        id: min(names, key=lambda name: stable_hash(seed, id, name))
+        for id, names in allowed.items()
+        if names
     }
     files = _find_pictures(folder, set(drawn.values()), planning)
     pictures = {id: files[name] for id, name in drawn.items() if name in files}
 
+    @cache
     def entity(id: str) -> Entity:
         texts = [" ".join(text.split()) for text in [*glosses.get(id, ()), *nodes[id].gl]]
         texts = [text for text in dict.fromkeys(texts) if 0 < len(text) <= MAX_TEXT_LENGTH]
         return Entity(id, tuple(texts or _lemma(nodes[id])))
+
+    unseen = [id for id in connected if id not in drawn and not entity(id).texts]
+    edges = without_entities(edges, unseen, planning)
+    texts = texts_frame({id: entity(id).texts for id in connected})
+    digests = digests_of_possible_twins(pictures)
+    edges = with_split(edges, numbered, texts, digests, planning)
 
     blank = [id for id in drawn if id not in pictures and not entity(id).texts]
     pictures |= {id: _missing(drawn[id]) for id in blank}
@@ -107,10 +132,12 @@ def _read_edges(file: File, nodes: dict[str, Node], planning: Planning) -> pl.Da
     return pl.DataFrame(rows, EDGE_COLUMNS, orient="row").with_columns(weight=1.0)
 
 
-def _read_glosses(folder: Folder, planning: Planning) -> dict[str, list[str]]:
-    if file := folder.find(r"nodes\.glosses\.json"):
+def _read_glosses(folder: Folder, version: str, planning: Planning) -> dict[str, list[str]]:
+    """The archive first: both releases unpack their glosses under one name."""
+    file = folder.find(f"glosses{re.escape(version)}{TAR}", r"nodes\.glosses\.json")
+    if file and file.name.lower().endswith(".json"):
         data = file.read()
-    elif file := folder.find("gloss" + TAR):
+    elif file:
         found = [data for name, data in file.stream_tar() if name.endswith("nodes.glosses.json")]
         require(found, f"{file.name} holds no nodes.glosses.json.")
         data = found[0]
@@ -146,11 +173,15 @@ def _draw_edges(edges: pl.DataFrame, per_node: int, seed: int) -> pl.DataFrame:
 
 def _find_pictures(folder: Folder, wanted: set[str], planning: Planning) -> dict[str, File]:
     """Takes what is unpacked, and stages the rest: a compressed tar cannot seek."""
-    files = {name: file for file in folder.files if (name := _stem(file.name)) in wanted}
+    files: dict[str, File] = {}
+    for file in folder.files:
+        if (name := _stem(file.name)) in wanted:  # if two folders have it, the official one counts
+            is_official = file.name.endswith(f"/images/{name[:2]}/{file.basename}")
+            files[name] = file if is_official else files.get(name, file)
     # A trial does not wait for 31 GB: nodes whose picture comes later go without.
     limit = planning.settings.limit and planning.settings.limit * MEMBERS_A_TRIAL_EDGE
     cut_short = False
-    if len(files) < len(wanted) and (archive := folder.find("images" + TAR)):
+    if len(files) < len(wanted) and (archive := folder.find(*IMAGES_ARCHIVE)):
         with (
             storage.committed(planning.scratch_url, durable=False) as draft,
             draft.open("wb") as staged,
@@ -171,4 +202,5 @@ def _missing(name: str) -> File:
 
 
 def _stem(path: str) -> str:
-    return path.rpartition("/")[2].partition(".")[0]
+    """The hash in an image's name. Features and other files may be named by it too."""
+    return path.rpartition("/")[2].rpartition(".")[0] if looks_like_image(path) else ""

@@ -9,19 +9,22 @@ from schemas.hashing import stable_hash
 from schemas.pictures import Pixels, decode_stored, fit
 from schemas.records import Edge, Entity, Phrase, Record, Region, Subgraph, Triplet, text_entity
 from schemas.relations import CAPTION_OF, IMAGE_OF, reversed_phrase
-from trainer.model.queries import Part, Picture
+from trainer.model.queries import Part, Picture, seen_tokens
 
 
 class Drawn(NamedTuple):
     id: str
     part: Part
     degree: int = 1
+    digest: int | None = None  # of its image's file, where the shards have it
 
     @property
     def identity(self) -> tuple[int, int, int, int]:
-        """What `losses.Ends` compares. CLIP's tokenizer ignores case, so equal texts do too."""
+        """What `losses.Ends` compares. Texts are known by their tokens, images by their file."""
         is_text = isinstance(self.part, str)
-        content = ("text", self.part.lower()) if isinstance(self.part, str) else ("image", self.id)
+        content = (
+            seen_tokens(self.part) if isinstance(self.part, str) else (self.digest or self.id,)
+        )
         return (
             stable_hash(self.id) - 2**63,
             stable_hash(*content) - 2**63,
@@ -82,7 +85,8 @@ def _draw_entity(entity: Entity, record: Record, draw: int) -> Drawn:
     if entity.texts and (wants_text or not entity.images):
         return Drawn(entity.id, entity.texts[candidate % len(entity.texts)], entity.degree)
     jpeg = record.members[entity.images[candidate % len(entity.images)]]
-    return Drawn(entity.id, Picture(entity.id, partial(load_stored, jpeg)), entity.degree)
+    picture = Picture(entity.id, partial(load_stored, jpeg))
+    return Drawn(entity.id, picture, entity.degree, entity.image_digest or None)
 
 
 def load_stored(jpeg: bytes, size: int) -> Pixels:

@@ -4,7 +4,8 @@ import json
 from dataclasses import asdict, dataclass
 
 from schemas.console import print_table
-from trainer.tasks.task import Skip
+from trainer.tasks.sources import Skip
+from trainer.tasks.vetting import cut_texts_note
 
 
 @dataclass(frozen=True)
@@ -17,9 +18,10 @@ class Comparison:
     split: str
     size: str
     items: int  # scored
-    seen_items: int  # whose picture either model was trained on
+    seen_items: int  # whose picture, or in a text task whose texts, either model was trained on
     includes_seen: bool
     truncated_texts: int
+    indistinguishable_texts: int  # of those
     precision: str
     skipped: list[Skip]
 
@@ -33,18 +35,18 @@ class Comparison:
             )
         if self.includes_seen:
             notes.append(
-                f"NOT A CLEAN RESULT: {self.seen_items:,} of the {self.items:,} items have a "
-                "picture that a model was trained on."
+                f"NOT A CLEAN RESULT: {self.seen_items:,} of the {self.items:,} items are "
+                "ones that a model was trained on."
             )
         elif self.seen_items:
             notes.append(
-                f"Scored {self.items:,} items, and left out {self.seen_items:,} whose picture a "
+                f"Scored {self.items:,} items, and left out {self.seen_items:,} that a "
                 "model was trained on. This is not the official set; --include-seen scores that."
             )
         if self.skipped:
-            notes.append(f"Skipped {len(self.skipped):,} bad items. --json lists them.")
-        if self.truncated_texts:
-            notes.append(f"{self.truncated_texts:,} texts were too long, and were cut.")
+            notes.append(f"Skipped {len(self.skipped):,} items or files. --json lists them.")
+        if note := cut_texts_note(self.truncated_texts, self.indistinguishable_texts):
+            notes.append(note)
         return notes
 
     def rows(self) -> list[list[str]]:

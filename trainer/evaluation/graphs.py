@@ -1,14 +1,17 @@
 """The graphs of a build, as link prediction needs them: entities, known facts and questions."""
 
 from collections import Counter, defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import partial
 
+from xxhash import xxh3_64_intdigest
+
 from schemas.pictures import Pixels
 from schemas.reader import Build
-from schemas.records import Entity, Split, Subgraph, Triplet
+from schemas.records import Entity, Record, Split, Subgraph, Triplet
 from trainer.data.samples import load_stored
-from trainer.model.queries import Part, Picture
+from trainer.model.queries import Part, Picture, seen_tokens
 
 RECORDS_A_READ = 256
 Fact = tuple[int, str, int]  # entities by their numbers
@@ -17,7 +20,9 @@ Fact = tuple[int, str, int]  # entities by their numbers
 @dataclass
 class Graph:
     numbers: dict[str, int] = field(default_factory=dict)  # by id
+    entities: list[Entity] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)  # what stands for each entity
+    looks: list[Hashable] = field(default_factory=list)  # equal where the model sees the same
     facts: dict[Split, list[Fact]] = field(default_factory=lambda: defaultdict(list))
     in_subgraphs: list[Fact] = field(default_factory=list)
 
@@ -33,24 +38,26 @@ def read_graph(build: Build, source: str, by_picture: bool) -> Graph:
     """An entity is its first text, or its picture if it has no text or `by_picture` is set."""
     graph = Graph()
 
-    def number(entity: Entity, row: int) -> int:
+    def number(entity: Entity, row: int, record: Record) -> int:
         if entity.id not in graph.numbers:
             graph.numbers[entity.id] = len(graph.parts)
-            graph.parts.append(
-                Picture(entity.id, partial(_load, build, row, entity.images[0]))
-                if entity.images and (by_picture or not entity.texts)
-                else entity.texts[0]
-            )
+            graph.entities.append(entity)
+            if entity.images and (by_picture or not entity.texts):
+                graph.parts.append(Picture(entity.id, partial(_load, build, row, entity.images[0])))
+                graph.looks.append(xxh3_64_intdigest(record.members[entity.images[0]]))
+            else:
+                graph.parts.append(entity.texts[0])
+                graph.looks.append(seen_tokens(entity.texts[0]))
         return graph.numbers[entity.id]
 
     for kind in ("held_out", "triplets", "subgraphs"):
         rows = [row for shard, rows in build.shards(kind) if shard.source == source for row in rows]
         for start in range(0, len(rows), RECORDS_A_READ):
             some = rows[start : start + RECORDS_A_READ]
-            for row, (_, (value, _)) in zip(some, build.read(some), strict=True):
-                if isinstance(value, Triplet):
-                    fact = number(value.head, row), value.relation, number(value.tail, row)
-                    graph.facts[value.split].append(fact)
+            for row, (_, record) in zip(some, build.read(some), strict=True):
+                if isinstance(value := record.value, Triplet):
+                    head, tail = (number(end, row, record) for end in value.entities)
+                    graph.facts[value.split].append((head, value.relation, tail))
                 elif isinstance(value, Subgraph):
                     nodes = [graph.numbers.get(node.id, -1) for node in value.nodes]
                     edges = ((nodes[e.head], e.relation, nodes[e.tail]) for e in value.edges)

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
-from schemas.records import Split
 from schemas.relations import reversed_phrase
 from trainer.embedding import answer, answer_each
 from trainer.evaluation.graphs import Fact, Graph
-from trainer.matching import SCORES_AT_ONCE
+from trainer.matching import SCORES_AT_ONCE, distinct
 from trainer.model.knowledge_clip import KnowledgeClip
 from trainer.model.queries import Picture, Query, longs
 from trainer.options import Precision
@@ -23,20 +23,34 @@ from trainer.ranking import ranks
 
 class Outcome(NamedTuple):
     ranks: np.ndarray  # [facts, ends]: of the tail, and of the head if it was asked for
+    ranks_without_self: np.ndarray  # the same, if the entity asked about is no candidate
     relation_right: np.ndarray
 
 
 class LinkRanker:
-    """A head is ranked as the tail of the reversed fact."""
+    """A head is ranked as the tail of the reversed fact.
 
-    def __init__(self, graph: Graph, split: Split, heads: bool) -> None:
-        self._graph, self._heads, self.facts = graph, heads, graph.facts[split]
+    Entities that look the same to the model form a group: what is true of one is true of all.
+    """
+
+    def __init__(self, graph: Graph, facts: list[Fact], heads: bool) -> None:
+        self._graph, self._heads, self.facts = graph, heads, facts
         self._questions = self._directed(self.facts)
         self._is_picture = torch.tensor([isinstance(part, Picture) for part in graph.parts])
-        self._answers: dict[tuple[int, str], set[int]] = {q[:2]: set() for q in self._questions}
-        for facts in (*graph.facts.values(), graph.in_subgraphs):
-            for head, relation, tail in self._directed(facts):
-                self._answers.get((head, relation), set()).add(tail)
+        self._group_of = group_of = distinct(graph.looks)[1]
+        self._members: dict[int, list[int]] = defaultdict(list)
+        for entity, group in enumerate(group_of):
+            self._members[group].append(entity)
+        self._answers = {(group_of[head], r): set[int]() for head, r, _ in self._questions}
+        for known in (*graph.facts.values(), graph.in_subgraphs):
+            for head, relation, tail in self._directed(known):
+                self._answers.get((group_of[head], relation), set()).add(group_of[tail])
+
+    def count_in_training(self) -> int:
+        """How many of the facts a supplied split also trains on, as the model sees them."""
+        group = self._group_of
+        training = {(group[h], r, group[t]) for h, r, t in self._graph.facts["train"]}
+        return sum((group[h], r, group[t]) in training for h, r, t in self.facts)
 
     def _directed(self, facts: list[Fact]) -> list[Fact]:
         backwards = [(t, reversed_phrase(r), h) for h, r, t in facts if self._heads]
@@ -82,22 +96,34 @@ class LinkRanker:
         return self._outcome(self._rank(scores), self._graph.relations[:1] * len(self.facts))
 
     def _rank(self, scores_of: Callable[[slice], Tensor]) -> Tensor:
-        """Rivals have the answer's modality, and are neither true answers nor the one asked of."""
+        """Filtered ranks, as [2, questions]: the usual ones, and those without the head itself.
+
+        The rivals are all entities of the answer's modality that are no true answer.
+        """
         pieces, step = [], max(1, SCORES_AT_ONCE // len(self._is_picture))
         for rows in (slice(start, start + step) for start in range(0, len(self._questions), step)):
             questions, scores = self._questions[rows], scores_of(rows)
             heads, tails = (longs([question[end] for question in questions]) for end in (0, 2))
             rivals = self._is_picture[tails, None] == self._is_picture
             for row, (head, relation, _) in zip(rivals, questions, strict=True):
-                row[[head, *self._answers[head, relation]]] = False
+                groups = self._answers[self._group_of[head], relation]
+                row[[entity for group in groups for entity in self._members[group]]] = False
             right = torch.zeros_like(rivals).scatter_(1, tails[:, None], True)
-            found = ranks(scores, right.to(scores.device), rivals.to(scores.device)).cpu()
-            pieces.append(found.masked_fill(heads == tails, torch.inf))  # no candidate, so a miss
-        return torch.cat(pieces)
+            right, rivals = right.to(scores.device), rivals.to(scores.device)
+            usual = ranks(scores, right, rivals).cpu()
+            # Rank the answer among the head's own group alone, to take that group's places off.
+            own = [longs([t, *self._members[self._group_of[h]]]) for h, _, t in questions]
+            columns = pad_sequence(own, batch_first=True, padding_value=-1)
+            columns = columns.where(columns >= 0, tails[:, None]).to(scores.device)
+            ahead = ranks(*(x.gather(1, columns) for x in (scores, right, rivals))).cpu() - 1
+            without_self = (usual - ahead).masked_fill(heads == tails, torch.inf)  # a loop misses
+            pieces.append(torch.stack([usual, without_self]))
+        return torch.cat(pieces, 1)
 
     def _outcome(self, ranked: Tensor, guesses: list[str]) -> Outcome:
         right = [guess == fact[1] for guess, fact in zip(guesses, self.facts, strict=True)]
-        return Outcome(ranked.view(-1, len(self.facts)).T.numpy(), np.array(right))
+        usual, without_self = ranked.view(2, -1, len(self.facts)).mT.numpy()
+        return Outcome(usual, without_self, np.array(right))
 
 
 def _cosines(queries: Tensor, candidates: Tensor, rows: slice) -> Tensor:

@@ -1,24 +1,27 @@
 """Link prediction on a build's held-out triplets, beside a baseline and relation frequencies."""
 
 import json
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from schemas.console import print_table, say
+from schemas.console import in_words, print_table, say
 from schemas.errors import require
 from schemas.manifest import choose_sources
 from schemas.reader import Build
 from schemas.records import Split
 from schemas.relations import reversed_phrase
 from schemas.tables import split_named
-from trainer.evaluation.graphs import read_graph
+from trainer.evaluation.graphs import Fact, Graph, read_graph
 from trainer.evaluation.intervals import paired_intervals
+from trainer.evaluation.leaks import seen_facts, unlisted_data_note
 from trainer.evaluation.link_ranks import LinkRanker, Outcome
 from trainer.hardware import default_device, inference_precision
 from trainer.options import Backbone, Links, Precision, TaskData
 from trainer.tasks.metrics import Metric, mean
-from trainer.trained import Trained, build_checksum, load_pair
+from trainer.tasks.vetting import cut_texts_note
+from trainer.trained import load_pair
 
 ROLES = ("checkpoint", "baseline", "frequency")
 
@@ -29,6 +32,7 @@ def evaluate_links(
     checkpoint: str | None,
     baseline: str | None,
     start: Backbone,
+    include_seen: bool,
     precision: Precision,
     as_json: bool,
 ) -> None:
@@ -37,14 +41,28 @@ def evaluate_links(
     precision = inference_precision(precision, device)
     ours, theirs = load_pair(checkpoint, baseline, start)
     models = [trained.model.to(device) for trained in (ours, theirs)]
-    notes = [note for trained in (ours, theirs) if (note := _other_build(trained, build))]
-    groups, found, entities = [], [], {}
+    notes = [note for trained in (ours, theirs) if (note := unlisted_data_note(trained, build))]
+    groups, found, entities, texts, seen = [], [], {}, [], 0
     for source in sources:
         graph = read_graph(build, source, links.by_picture)
-        ranker, entities[source] = LinkRanker(graph, split, links.heads), len(graph.parts)
-        say(f"Ranking {len(ranker.facts):,} triplets of {source} among {entities[source]:,}.")
-        found.append([*ranker.by_models(models, precision), ranker.by_frequency()])
-        groups += [(source, relation) for _, relation, _ in ranker.facts]
+        is_seen = seen_facts(graph.facts[split], graph, build, source, [ours, theirs])
+        seen += int(is_seen.sum())
+        if facts := list(compress(graph.facts[split], include_seen | ~is_seen)):
+            ranker, entities[source] = LinkRanker(graph, facts, links.heads), len(graph.parts)
+            say(f"Ranking {len(facts):,} triplets of {source} among {entities[source]:,}, such as:")
+            say("\n".join(_in_words(fact, graph) for fact in facts[:3]))
+            found.append([*ranker.by_models(models, precision), ranker.by_frequency()])
+            groups += [(source, relation) for _, relation, _ in facts]
+            texts += graph.parts
+            if repeats := ranker.count_in_training():
+                notes.append(f"{source}: its own training split has {repeats:,} of these triplets.")
+    require(
+        groups,
+        f"a model was trained on all {seen:,} {split} triplets of {build.url}, from other shards. "
+        "Score it on those, or pass --include-seen.",
+    )
+    cut, alike = ours.model.packer.count_cut(texts)
+    notes += filter(None, [_seen_note(seen, include_seen), cut_texts_note(cut, alike)])
     known = ours.model.config.relations
     if links.heads and known and reversed_phrase(groups[0][1]) not in known:
         notes.append("The checkpoint was not trained with --reverse, so heads are new to it.")
@@ -59,10 +77,15 @@ def evaluate_links(
         "split": split,
         "precision": precision,
         "models": {"checkpoint": ours.name, "baseline": theirs.name},
+        "heads_ranked": links.heads,
+        "seen_items": seen,
+        "includes_seen": include_seen and seen > 0,
+        "truncated_texts": cut,
+        "indistinguishable_texts": alike,
         "notes": notes,
         "sources": {},
     }
-    for source in sources:
+    for source in entities:
         own = of_source == source
         relations = {
             str(name): _summary(outcomes, own & (of_relation == name))
@@ -84,13 +107,30 @@ def _choose(build: Build, data: TaskData, links: Links) -> tuple[Split, list[str
     split: Split = "test" if named == "test" else "dev"
     having = [name for name, s in build.manifest.sources.items() if getattr(s.counts, split)]
     require(having, f"{build.url} holds no {split} triplets. Build a graph with --held-out.")
+    has_images = any(build.manifest.sources[name].counts.images for name in having)
+    require(has_images or not links.by_picture, "--by-picture needs a graph with pictures.")
     return split, choose_sources([*links.sources, *filter(None, [data.subset])], having)
 
 
-def _other_build(trained: Trained, build: Build) -> str | None:
-    if trained.build in (None, build_checksum(build)):
+def _in_words(fact: Fact, graph: Graph) -> str:
+    head, tail = (
+        in_words([part])
+        if isinstance(part := graph.parts[n], str)
+        else in_words((), graph.entities[n].id)
+        for n in (fact[0], fact[2])
+    )
+    return f"  ({head}, {fact[1]}, {tail})"
+
+
+def _seen_note(seen: int, include_seen: bool) -> str | None:
+    if not seen:
         return None
-    return f"{trained.name} was trained on other shards, which may hold these triplets."
+    if include_seen:
+        return f"NOT A CLEAN RESULT: a model was trained on {seen:,} of these triplets."
+    return (
+        f"Left out {seen:,} held-out triplets that a model was trained on, or whose two ends it "
+        "saw linked. --include-seen scores them too."
+    )
 
 
 def _metrics(outcome: Outcome, rows: np.ndarray) -> dict[str, Metric]:
@@ -99,6 +139,7 @@ def _metrics(outcome: Outcome, rows: np.ndarray) -> dict[str, Metric]:
     values = {"mrr": (1 / ranks).mean(1), **{f"hits{k}": (ranks <= k).mean(1) for k in (1, 3, 10)}}
     if ranks.shape[1] > 1:
         values |= {"tail_mrr": 1 / ranks[:, 0], "head_mrr": 1 / ranks[:, 1]}
+    values["mrr_without_self"] = (1 / outcome.ranks_without_self[rows]).mean(1)
     values["relation_accuracy"] = outcome.relation_right[rows]
     return {name: mean(value / 100) for name, value in values.items()}
 
@@ -116,7 +157,9 @@ def _summary(outcomes: list[Outcome], rows: np.ndarray, intervals: bool = False)
 
 
 def _print(result: dict[str, Any]) -> None:
-    print(f"links, {result['split']}: filtered, in {result['precision']}.")
+    ends = "heads and tails are ranked" if result["heads_ranked"] else "tails only, not heads"
+    print(f"links, {result['split']}: filtered, {ends}, in {result['precision']}.")
+    print("mrr is the usual figure. mrr_without_self leaves out the query's own entity.")
     print("\n".join([*(f"{role}: {n}" for role, n in result["models"].items()), *result["notes"]]))
     for source, found in result["sources"].items():
         print(f"\n{source}: {found['items']:,} triplets, {found['entities']:,} entities")

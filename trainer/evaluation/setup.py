@@ -1,20 +1,24 @@
 """Reads the task, loads both models, leaves out what they have seen, and scores them."""
 
-import json as json_format
-
 import numpy as np
 
 from schemas import storage
 from schemas.console import say
 from schemas.errors import require
+from schemas.files import File
+from schemas.outputs import check_replaceable
+from schemas.pages import check_page_path
+from schemas.picture_ids import PictureId
+from schemas.seen import Seen, example_hashes
 from trainer.evaluation.comparison import Comparison
 from trainer.evaluation.examples import write_examples
 from trainer.evaluation.intervals import paired_intervals
 from trainer.hardware import World, default_device, inference_precision
 from trainer.matching import solve
 from trainer.options import Backbone, Precision, TaskData, TaskName
-from trainer.tasks.vetting import count_truncated, read_task
-from trainer.tasks.vqa import Vqa
+from trainer.tasks.task import Example
+from trainer.tasks.vetting import read_task
+from trainer.tasks.vqa import Vqa, is_our_results_file
 from trainer.trained import load_pair
 
 
@@ -30,6 +34,10 @@ def evaluate(
     results: str | None,
     start: Backbone,
 ) -> None:
+    if report:
+        check_page_path(report)
+    if results:
+        check_replaceable(results, is_our_results_file)
     world = World(default_device())
     precision = inference_precision(precision, world.device)
     task, ids = read_task(name, data, False, world)
@@ -39,12 +47,12 @@ def evaluate(
         include_seen = True
     ours, theirs = load_pair(checkpoint, baseline, start)
 
-    trained_on = ours.pictures | theirs.pictures
-    unseen = [e for e in task.examples if not e.file or trained_on.isdisjoint(ids[e.file])]
+    unseen = _unseen(task.examples, ids, ours.seen | theirs.seen)
     seen = len(task.examples) - len(unseen)
     require(
         unseen or include_seen,
-        f"a model was trained on the pictures of all {seen:,} items of {task.name}, {task.split}. "
+        f"a model was trained on the {'pictures' if ids else 'texts'} of all {seen:,} items of "
+        f"{task.name}, {task.split}. "
         "Score another --split, build with --exclude, or pass --include-seen.",
     )
     task.examples = task.examples if include_seen else unseen
@@ -59,7 +67,8 @@ def evaluate(
     scores = [{name: metric(everyone) for name, metric in side.items()} for side in metrics]
     clusters = [example.file or example.place for example in task.examples]
     roles = {"checkpoint": ours, "baseline": theirs}
-    asked = [query for matching in matchings for query in matching.all_queries]
+    parts = [part for matching in matchings for q in matching.all_queries for part in q.parts]
+    cut, alike = ours.model.packer.count_cut([*parts, *(t for e in task.examples for t in e.texts)])
     comparison = Comparison(
         checkpoint=scores[0],
         baseline=scores[1],
@@ -71,12 +80,25 @@ def evaluate(
         items=len(task.examples),
         seen_items=seen,
         includes_seen=include_seen and seen > 0,
-        truncated_texts=count_truncated(asked, ours.model.config.context_length),
+        truncated_texts=cut,
+        indistinguishable_texts=alike,
         precision=precision,
         skipped=task.skipped,
     )
     comparison.print(json)
     if results and isinstance(task, Vqa):
-        storage.write_bytes(results, json_format.dumps(task.predictions(found[0])).encode())
+        check_replaceable(results, is_our_results_file)
+        storage.write_bytes(results, task.results_file(found[0]))
     if report:
         write_examples(report, comparison, matchings, found[0], found[-1])
+
+
+def _unseen(examples: list[Example], ids: dict[File, list[PictureId]], seen: Seen) -> list[Example]:
+    """Those whose image no model was trained on; in a text task, whose texts."""
+    if not ids:
+        known = np.isin(example_hashes(example.texts for example in examples), seen.facts)
+        return [example for example, is_known in zip(examples, known, strict=True) if not is_known]
+    images = seen.images_among(id for own in ids.values() for id in own)
+    return [
+        example for example in examples if example.file and images.isdisjoint(ids[example.file])
+    ]

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from open_clip.pretrained import download_pretrained
 from safetensors import SafetensorError
 
+from schemas import storage
 from schemas.errors import UserError, require
 from trainer.model.config import ModelConfig
 from trainer.model.knowledge_clip import KnowledgeClip
@@ -57,6 +58,16 @@ def starting_clip(config: ModelConfig) -> open_clip.CLIP:
     return clip
 
 
+def check_start_unchanged(config: ModelConfig) -> None:
+    """Before a model's starting weights are loaded again, as its teacher or its baseline."""
+    if (file := config.pretrained) and config.pretrained_sha256:
+        require(
+            os.path.isfile(file) and storage.sha256(file) == config.pretrained_sha256,
+            f"{file} has changed or gone since this model started from it. Restore the file with "
+            f"the SHA-256 {config.pretrained_sha256}.",
+        )
+
+
 def empty_clip(config: ModelConfig) -> open_clip.CLIP:
     """For weights to be loaded into, so with no time spent on a random start."""
     with torch.device("meta"):
@@ -91,7 +102,9 @@ def _configure(backbone: str, pretrained: str | None, relations: tuple[str, ...]
     )
     if tag.get("quick_gelu"):  # OpenAI's weights load without it too, and give other embeddings
         clip["quick_gelu"] = True
+    sha256 = None
     if pretrained and not tag:
         pretrained = os.path.abspath(pretrained)
+        sha256 = storage.sha256(pretrained)
     mean, std = tuple(tag.get("mean", mean)), tuple(tag.get("std", std))
-    return ModelConfig(backbone, pretrained, clip, mean, std, relations)
+    return ModelConfig(backbone, pretrained, clip, mean, std, relations, pretrained_sha256=sha256)

@@ -16,6 +16,7 @@ class ModelConfig(Struct, frozen=True):
     fusion_layers: int = 4
     fusion_heads: int = 16
     lone_radius: float | None = None  # how far the fusion may move the Y of a lone entity
+    pretrained_sha256: str | None = None  # if `pretrained` is a file
 
     @property
     def image_size(self) -> int:

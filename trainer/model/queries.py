@@ -15,6 +15,7 @@ from open_clip.tokenizer import SimpleTokenizer
 from torch import Tensor
 
 from schemas.pictures import Pixels
+from schemas.texts import KEPT_TOKENS, count_cut, may_be_cut
 from trainer.model.packed import Packing, Shared
 
 # Rows of the fusion's learned marks. The first two are also tokens in their own right.
@@ -91,6 +92,11 @@ def tokenize(text: str) -> tuple[int, ...]:
     return marks[0], *words, marks[1]
 
 
+def seen_tokens(text: str) -> tuple[int, ...]:
+    """What CLIP sees of a text. Texts that are equal in this cannot be told apart."""
+    return tokenize(text)[1:-1][:KEPT_TOKENS]
+
+
 @dataclass(frozen=True)
 class Packer:
     image_size: int
@@ -101,6 +107,16 @@ class Packer:
         tokens = tokenize(text) if isinstance(text, str) else text
         fits = len(tokens) <= self.context_length
         return tokens if fits else (*tokens[: self.context_length - 1], tokens[-1])
+
+    def count_cut(self, parts: Iterable[Part]) -> tuple[int, int]:
+        """How many of the texts are cut short, and how many of those then equal another."""
+        limit = self.context_length - 2
+        texts = {p for p in parts if isinstance(p, str) and (limit < KEPT_TOKENS or may_be_cut(p))}
+
+        def word_by_word(text: str) -> list[int]:  # words repeat, so the cache does the work
+            return [token for word in text.split() for token in tokenize(word)[1:-1]]
+
+        return count_cut(texts, word_by_word, limit)
 
     def length(self, part: Part) -> int:
         return self.image_tokens if isinstance(part, Picture) else len(self.tokens(part))

@@ -2,38 +2,51 @@
 
 import json
 from collections import defaultdict
+from itertools import compress
 from typing import Any
 
 import torch
 
 from schemas import storage
-from schemas.console import print_table
+from schemas.console import print_table, say
 from schemas.hashing import stable_hash
 from schemas.reader import Build
-from schemas.records import Triplet
+from schemas.records import Record, Triplet
+from schemas.seen import Seen
 from trainer.data.collate import identities
 from trainer.data.samples import Sample, draw_triplet
 from trainer.embedding import answer
 from trainer.model.knowledge_clip import KnowledgeClip
 from trainer.model.queries import Query, longs
 from trainer.options import Precision
-from trainer.pretraining.losses import no_negatives, same_entity, same_modality
+from trainer.pretraining.losses import same_entity, same_modality, true_answers
 from trainer.ranking import ranks
 
 TRIPLETS_A_SOURCE = 512
 
 
-def dev_samples(build: Build) -> dict[str, list[Sample]]:
-    """The same samples and draws whatever the run's seed, so that runs can be compared."""
-    samples: dict[str, list[Sample]] = defaultdict(list)
+def dev_samples(build: Build, seen: Seen, offered: Seen) -> dict[str, list[Sample]]:
+    """The same samples and draws whatever the run's seed, so that runs can be compared.
+
+    Triplets that the model has `seen` in earlier runs, beyond what this build has `offered`, are
+    left out.
+    """
+    records: dict[str, list[tuple[str, Record]]] = defaultdict(list)
     for shard, numbers in build.shards("held_out"):
-        wanted = TRIPLETS_A_SOURCE - len(samples[shard.source])
-        samples[shard.source] += [
-            draw_triplet(record, stable_hash(key))
+        wanted = TRIPLETS_A_SOURCE - len(records[shard.source])
+        records[shard.source] += [
+            (key, record)
             for key, record in build.read(numbers[: 2 * wanted])
             if isinstance(record.value, Triplet) and record.value.split == "dev"
         ][:wanted]
-    return {source: found for source, found in samples.items() if found}
+    samples = {}
+    for source, found in records.items():
+        is_seen = seen.knows([record.value for _, record in found], allowed=offered.facts)
+        if is_seen.any():
+            say(f"Left out {is_seen.sum():,} dev triplets of {source} that an earlier run saw.")
+        if unseen := list(compress(found, ~is_seen)):
+            samples[source] = [draw_triplet(record, stable_hash(key)) for key, record in unseen]
+    return samples
 
 
 def score(
@@ -75,7 +88,7 @@ def _score(model: KnowledgeClip, samples: list[Sample], precision: Precision) ->
     heads, tails = identities([s.head for s in samples]), identities([s.tail for s in samples])
     alike = same_modality(tails, tails)
     repeats = (same_entity(tails, tails) & alike).tril(-1).any(1)
-    rivals = alike & ~repeats & ~no_negatives(heads, relations, tails, tails)
+    rivals = alike & ~repeats & ~true_answers(heads, relations, tails, tails)
     rank = ranks(asked @ tails_y.T, torch.eye(len(samples), dtype=torch.bool), rivals)
     guessed = model.relation_logits(r).argmax(1).cpu()
     return {

@@ -35,10 +35,15 @@ def _through(first: Tensor, second: Tensor) -> Tensor:
     return first.float() @ second.float() > 0
 
 
-def no_negatives(heads: Tensor, relations: Tensor, tails: Tensor, candidates: Tensor) -> Tensor:
-    """[i, j] is true if candidate j completes query i somewhere in the batch, or is its head."""
+def true_answers(heads: Tensor, relations: Tensor, tails: Tensor, candidates: Tensor) -> Tensor:
+    """[i, j] is true if candidate j completes query i somewhere in the batch."""
     same_query = same_entity(heads, heads) & (relations[:, None] == relations)
-    return _through(same_query, same_entity(tails, candidates)) | same_entity(heads, candidates)
+    return _through(same_query, same_entity(tails, candidates))
+
+
+def no_negatives(heads: Tensor, relations: Tensor, tails: Tensor, candidates: Tensor) -> Tensor:
+    """[i, j] is true if candidate j is a true answer to query i, or is its head."""
+    return true_answers(heads, relations, tails, candidates) | same_entity(heads, candidates)
 
 
 def info_nce(logits: Tensor, negatives: Tensor) -> Tensor:

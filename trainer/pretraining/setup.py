@@ -4,19 +4,20 @@ from dataclasses import asdict
 from functools import partial
 
 from schemas import storage
-from schemas.manifest import TRAINED_PICTURES
-from schemas.picture_ids import decode_ids
+from schemas.errors import require
+from schemas.manifest import TRAINED_FACTS
 from schemas.reader import Build
 from schemas.relations import CAPTION_OF, reversed_phrase
 from trainer.data.collate import Batch, collate
 from trainer.data.stream import Stream
 from trainer.hardware import World, join_world
 from trainer.loop import Course, train
-from trainer.model.backbones import starting_clip
+from trainer.model.backbones import check_start_unchanged, starting_clip
 from trainer.model.knowledge_clip import KnowledgeClip
 from trainer.model.towers import Towers
 from trainer.options import Backbone, Execution, LossWeights, Recipe
 from trainer.pretraining import held_out
+from trainer.pretraining.account import account_of
 from trainer.pretraining.objective import Pretraining
 from trainer.run import Run
 from trainer.trained import build_checksum
@@ -35,30 +36,29 @@ def pretrain(
 ) -> None:
     build = Build(shards)
     stream = Stream(build, recipe.batch_size, recipe.seed, weights.g2e_weight > 0, reverse)
-    with join_world() as world:
-        run = Run(
-            output,
-            recipe,
-            execution,
-            world,
-            shards=build_checksum(build),
-            reverse=reverse,
-            init=init,
-            **start.identity,
-            **asdict(weights),
-        )
+    require(
+        stream.counts["triplets"] or not reverse, f"--reverse needs a graph, and {shards} has none."
+    )
+    identity = {"shards": build_checksum(build), "reverse": reverse, "init": init}
+    identity |= start.identity(init) | asdict(weights)
+    with join_world() as world, Run(output, recipe, execution, world, **identity) as run:
         if run.finished:
             return
         build.check_sizes(world.rank, world.size)
         trained = run.start(init, start)
-        trained.pictures |= decode_ids(build.table_bytes(TRAINED_PICTURES))
+        offered = build.seen()
+        trained.seen |= offered
+        if TRAINED_FACTS not in build.manifest.tables:
+            trained.unlisted_data = sorted({*trained.unlisted_data, build_checksum(build)})
         model = trained.model
         model.adopt_relations(_classes(build.manifest.relations, reverse))
         teacher = (
             _teacher(model, recipe.freeze == "both" and not init) if weights.kd_weight else None
         )
+        if world.leads:
+            world.say("\n".join(account_of(build, model.packer)))
         _describe(stream, teacher, world)
-        dev = held_out.dev_samples(build) if world.leads else {}
+        dev = held_out.dev_samples(build, trained.seen, offered) if world.leads else {}
         course = Course(
             Pretraining(model, teacher, weights),
             prepare=Batches(stream, model),
@@ -95,7 +95,10 @@ def _teacher(model: KnowledgeClip, stays_clip: bool) -> Towers | None:
     config = model.config
     if config.pretrained is None:
         return None
-    return model.towers if stays_clip else Towers(config, starting_clip(config)).eval()
+    if stays_clip:
+        return model.towers
+    check_start_unchanged(config)
+    return Towers(config, starting_clip(config)).eval()
 
 
 def _describe(stream: Stream, teacher: Towers | None, world: World) -> None:

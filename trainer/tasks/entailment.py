@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from msgspec import Raw, Struct
 
 from schemas.files import parse_item
-from schemas.picture_ids import NUMBERED_PICTURE
+from schemas.photo_sets import FLICKR
 from trainer.matching import Matching
 from trainer.model.queries import Query
-from trainer.tasks.task import Example, Skip, Task
+from trainer.tasks.sources import Skip
+from trainer.tasks.task import Example, Task
 
 WORDS = {"entailment": "yes", "neutral": "neutral", "contradiction": "no"}
 
@@ -27,12 +28,13 @@ class Entailment(Task):
     def read(self) -> Iterator[Example | Skip]:
         self.need_split("train", "dev", "test")
         name = f"snli_ve_{self.split}.jsonl"
-        file = self.sources.data.need(rf"{name}(\.gz)?", name)
-        pictures = self.sources.numbered(NUMBERED_PICTURE, "Flickr30K")
-        for number, text in enumerate(file.read_lines(), 1):
-            if not text.strip():
-                continue
-            place, line = f"{file.name}, line {number}", parse_item(Raw(text), Line)
+        file = self.sources.data.need(name, rf"{name}(\.gz)?")
+        texts = enumerate(file.read_lines(), 1)
+        lines = {number: parse_item(Raw(text), Line) for number, text in texts if text.strip()}
+        ids = {line.pairID.partition(".")[0] for line in lines.values() if line}
+        pictures = self.sources.photos(FLICKR, [int(id) for id in ids if id.isdecimal()])
+        for number, line in lines.items():
+            place = f"{file.name}, line {number}"
             if line is None or not (id := line.pairID.partition(".")[0]).isdecimal():
                 yield Skip(place, "it is not JSON with a pairID, a sentence2 and a gold_label")
             elif (label := line.gold_label.strip().lower()) not in WORDS:
@@ -41,6 +43,9 @@ class Entailment(Task):
                 yield Example(place, (line.sentence2,), picture, list(WORDS).index(label))
             else:
                 yield Skip(place, f"the picture {id}.jpg is missing")
+
+    def answer_in_words(self, label: int) -> str:
+        return list(WORDS)[label]
 
     def matchings(self) -> list[Matching]:
         queries = [Query(example.picture, None, example.texts[0]) for example in self.examples]

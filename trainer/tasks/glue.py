@@ -9,11 +9,13 @@ import numpy as np
 
 from schemas.errors import require
 from schemas.files import File
+from schemas.folders import depth
 from schemas.tables import unquoted
 from trainer.matching import Matching, Result
 from trainer.model.queries import Query
 from trainer.tasks.metrics import Metric, f1, mean, pearson, spearman
-from trainer.tasks.task import Example, Skip, Task
+from trainer.tasks.sources import Skip
+from trainer.tasks.task import Example, Task
 
 
 class Layout(NamedTuple):
@@ -36,6 +38,7 @@ LAYOUTS = {
     "QNLI": Layout(("question", "sentence"), "label", TWO_WAY),
     "RTE": Layout(SENTENCES, "label", TWO_WAY),
 }
+OTHER_TASKS = ("WNLI", "SNLI", "diagnostic", "AX")  # that GLUE's download leaves beside these
 COLA_HEADER = ["source", "label", "mark", "sentence"]  # its files have none
 MRPC_TRAINING = r"msr_paraphrase_train\.txt"
 
@@ -46,13 +49,24 @@ class Glue(Task):
     def read(self) -> Iterator[Example | Skip]:
         self.subset = self._choose_subset()
         self.name, self.layout = f"glue/{self.subset}", LAYOUTS[self.subset]
-        data = self.sources.data
-        named = data.matching(rf"{re.escape(self.split)}(_(mis)?matched)?\.tsv")
-        files = {f.basename: f for f in named[::-1] if _subset_of(f) in (self.subset, None)}
+        data, parts = self.sources.data, ("_matched", "_mismatched") * (self.subset == "MNLI")
+        files = list(filter(None, (self._file(f"{self.split}{part}.tsv") for part in parts)))
+        files = files or list(filter(None, [self._file(f"{self.split}.tsv")]))
         if not files and self.subset == "MRPC" and (whole := data.find(MRPC_TRAINING)):
             return self._split_mrpc(whole)
         require(files, f"{data.url} holds no {self.split}.tsv of {self.subset}.")
-        return (item for name in sorted(files) for item, _ in self._rows(files[name]))
+        return (item for file in files for item, _ in self._rows(file))
+
+    def _file(self, name: str) -> File | None:
+        """The one in the task's own folder; or else at the top of --data, if that is no task's."""
+        data = self.sources.data
+        named = data.matching(re.escape(name))
+        own = [file for file in named if _subset_of(file) == self.subset]
+        at_top = [file for file in named if depth(file) <= 1 and _subset_of(file) is None]
+        return data.choose(own or at_top)
+
+    def answer_in_words(self, label: float) -> str:
+        return list(self.layout.words.values())[int(label)] if self.layout.words else str(label)
 
     def _choose_subset(self) -> str:
         data, asked = self.sources.data, self.sources.options.subset
@@ -69,7 +83,7 @@ class Glue(Task):
     def _split_mrpc(self, file: File) -> Iterator[Example | Skip]:
         """GLUE's dev set is a list of ids within the original training file."""
         self.need_split("train", "dev")
-        listing = self.sources.data.need(r"(mrpc_)?dev_ids\.tsv", "mrpc_dev_ids.tsv")
+        listing = self.sources.data.need("mrpc_dev_ids.tsv", r"(mrpc_)?dev_ids\.tsv")
         dev = {tuple(line.split()) for line in listing.read_lines()}
         for item, cells in self._rows(file):
             if (tuple(cells[1:3]) in dev) == (self.split == "dev"):
@@ -150,8 +164,8 @@ def _plain(name: str) -> str:
 def _subset_of(file: File) -> str | None:
     if re.fullmatch(MRPC_TRAINING, file.basename):
         return "MRPC"
-    folder = _plain(file.url.split("/")[-2] if not file.zip_entry else file.name.split("/")[-2])
-    return next((name for name in (*LAYOUTS, "WNLI") if _plain(name) == folder), None)
+    folder = _plain((file.unpacked_name if "/" in file.name else file.url).split("/")[-2])
+    return next((name for name in (*LAYOUTS, *OTHER_TASKS) if _plain(name) == folder), None)
 
 
 def _position(label: str, labels: list[str]) -> int | None:

@@ -4,17 +4,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from schemas.errors import require
+from schemas.errors import UserError, require
 from schemas.files import File
+from schemas.folders import depth
 from schemas.karpathy import COCO_FILE, FLICKR_FILE, read_karpathy
-from schemas.picture_ids import COCO_PICTURE, NUMBERED_PICTURE
+from schemas.photo_sets import COCO, FLICKR
 from schemas.tables import PICTURES_AND_TEXTS, TABLE, Table, split_named
-from trainer.matching import Matching, Result
-from trainer.model.queries import Query
+from trainer.matching import Matching, Result, distinct
+from trainer.model.queries import Query, seen_tokens
 from trainer.tasks.metrics import Metric, mean
-from trainer.tasks.task import Example, Skip, Task, picture_of
+from trainer.tasks.sources import Skip
+from trainer.tasks.task import Example, Task
 
-OFFICIAL = {"coco": (COCO_FILE, COCO_PICTURE), "flickr30k": (FLICKR_FILE, NUMBERED_PICTURE)}
+OFFICIAL = {"coco": (COCO_FILE, COCO), "flickr30k": (FLICKR_FILE, FLICKR)}
+REQUIRED = ("image", "text")
 
 
 class Retrieval(Task):
@@ -23,84 +26,132 @@ class Retrieval(Task):
     default_split = "test"
 
     def read(self) -> Iterator[Example | Skip]:
-        data, subset = self.sources.data, self.sources.options.subset
-        names = [name for name in OFFICIAL if (subset or name).lower() == name]
-        files = {name: file for name in names if (file := data.find(OFFICIAL[name][0]))}
-        if len(files) > 1:  # they come in one zip, so the pictures decide
-            has_coco = self.sources.images.find(COCO_PICTURE)
+        sources, subset = self.sources, (self.sources.options.subset or "").lower()
+        require(subset in ("", *OFFICIAL), f"--subset {subset} is not one of: coco, flickr30k.")
+        names = [name for name in OFFICIAL if subset in ("", name)]
+        names = [name for name in names if sources.data.matching(OFFICIAL[name][0])]
+        if len(names) > 1:  # they come in one zip, so the photos decide
+            files = [*sources.images.files, *sources.images.in_tars()]
+            names = [n for n in names if any(OFFICIAL[n][1].number(f.basename) for f in files)]
             require(
-                not (has_coco and self.sources.images.find(r"[1-9]\d*\.jpg")),
-                f"{data.url} holds both COCO and Flickr30K. Choose one with --subset.",
+                len(names) == 1,
+                f"{sources.data.url} has the splits of both COCO and Flickr30K. Choose one with "
+                "--subset, and give its --images.",
             )
-            files.pop("flickr30k" if has_coco else "coco")
-        for name, file in files.items():
-            return self._karpathy(name, file)
-        tables = [table for table in data.matching(TABLE) if table.basename != "results.csv"]
-        require(
-            self.sources.table or len(tables) == 1,
-            f"{data.url} must hold Karpathy's dataset_flickr30k.json or dataset_coco.json (both "
-            "are in caption_datasets.zip), or one table of pictures and texts, or be that table.",
+        require(names or not subset, f"{sources.data.url} holds no dataset_{subset}.json.")
+        return (
+            self._karpathy(names[0]) if names else self._table(sources.table or self._find_table())
         )
-        return self._table(self.sources.table or tables[0])
 
-    def _karpathy(self, name: str, file: File) -> Iterator[Example | Skip]:
-        self.name = f"retrieval/{name}"
+    def _find_table(self) -> File:
+        """The one table in --data whose header names images and texts."""
+        data, tables, others = self.sources.data, list[File](), list[str]()
+        for file in (candidates := data.matching(TABLE)):
+            if tables and depth(file) > depth(tables[0]):
+                break
+            try:
+                Table(file, PICTURES_AND_TEXTS, REQUIRED, self.sources.options.columns)
+                tables.append(file)
+            except UserError:
+                if len(candidates) == 1:
+                    raise
+                others.append(file.name)
+        if others:
+            data.note(
+                f"Not reading {len(others):,} files, such as {others[0]}, that are not clearly "
+                "tables of images and texts"
+            )
+        require(
+            tables,
+            f"{data.url} holds neither Karpathy's dataset_flickr30k.json or dataset_coco.json "
+            "(both are in caption_datasets.zip), nor a table with the columns image and text.",
+        )
+        return data.choose(tables, "Give the table itself as --data.") or tables[0]
+
+    def _karpathy(self, name: str) -> Iterator[Example | Skip]:
+        (pattern, photo_set), self.name = OFFICIAL[name], f"retrieval/{name}"
+        require(
+            not self.sources.options.columns, f"--columns would be ignored: {name} is no table."
+        )
         self.need_split("train", "val", "test", "all")
-        pictures = self.sources.numbered(OFFICIAL[name][1], name)
-        for image in read_karpathy(file):
-            if self.split in ("all", image.split.replace("restval", "train")):
-                picture = pictures.get(image.number)
-                for number, sentence in enumerate(image.sentences):
-                    place = f"{file.name}, {image.filename}#{number}"
-                    example = Example(place, (sentence.raw or "",), picture)
-                    yield example if picture else Skip(place, "the picture is missing")
+        file = self.sources.data.need("split", pattern)
+        images = [
+            image
+            for image in read_karpathy(file)
+            if self.split in ("all", image.split.replace("restval", "train"))
+        ]
+        pictures = self.sources.photos(photo_set, [image.number for image in images])
+        for image in images:
+            picture = pictures.get(image.number)
+            for number, sentence in enumerate(image.sentences):
+                place = f"{file.name}, {image.filename}#{number}"
+                example = Example(place, (sentence.raw or "",), picture)
+                yield example if picture else Skip(place, "the picture is missing")
 
     def _table(self, file: File) -> Iterator[Example | Skip]:
-        self.name = f"retrieval/{file.basename}"
+        self.name, asked = f"retrieval/{file.basename}", self.sources.options.split
+        rows = self.sources.read_table(file, PICTURES_AND_TEXTS, REQUIRED)
+        if rows and "split" not in rows[0].cells:
+            require(
+                (asked or "all").lower() == "all",
+                f"--split {asked} would be ignored: {file.name} has no column split.",
+            )
+            self.split = "all"
         wanted = split_named(self.split) or self.split
-        for line, cells, fault in Table(file, PICTURES_AND_TEXTS, required=("image", "text")):
-            place = f"{file.name}, {line}"
-            if "split" not in cells:
-                self.split = "all"
-            elif not (split := split_named(cells["split"])):
+        pictures = self.sources.named_images(row.cells["image"] for row in rows)
+        for line, cells, fault in rows:
+            split = split_named(cells["split"]) if "split" in cells else "all"
+            if not split:
                 fault = fault or f"its split '{cells['split']}' is not train, val or test"
-            elif wanted not in ("all", split) and not fault:
-                continue
-            picture = fault or self.sources.finder.find(cells["image"])
-            if isinstance(picture, str):
-                yield Skip(place, picture)
-            else:
-                yield Example(place, (cells["text"],), picture)
+            picture = fault or pictures[cells["image"]]
+            if fault or wanted in ("all", split):
+                place = f"{file.name}, {line}"
+                if isinstance(picture, str):
+                    yield Skip(place, picture)
+                else:
+                    yield Example(place, (cells["text"],), picture)
 
-    def _owners(self) -> tuple[list[File], np.ndarray]:
-        """The distinct pictures, and each caption's number among them."""
-        numbers: dict = {}
-        owners = [numbers.setdefault(example.file, len(numbers)) for example in self.examples]
-        return list(numbers), np.array(owners)
+    def _distinct(self) -> tuple[list[Query], list[int], list[Query], list[int]]:
+        """The distinct images with each example's number among them, and the same for captions.
+
+        They are told apart as the model does: by their bytes and their tokens.
+        """
+        examples = self.examples
+        firsts, image_of = distinct([e.file and self.digests[e.file] for e in examples])
+        images = [Query(head=examples[first].picture) for first in firsts]
+        firsts, text_of = distinct([seen_tokens(example.texts[0]) for example in examples])
+        return images, image_of, [Query(tail=examples[n].texts[0]) for n in firsts], text_of
 
     def matchings(self) -> list[Matching]:
-        files, owners = self._owners()
-        images = [Query(head=picture_of(file)) for file in files]
-        texts = [Query(tail=example.texts[0]) for example in self.examples]
-        captions: list[dict[int, float]] = [{} for _ in files]
-        for caption, owner in enumerate(owners):
-            captions[owner][caption] = 1
-        pictures = [{owner: 1.0} for owner in owners.tolist()]
+        """A caption that several images have is right for each of them."""
+        images, image_of, texts, text_of = self._distinct()
+        right_images, right_texts = ([dict[int, float]() for _ in side] for side in (texts, images))
+        for image, text in zip(image_of, text_of, strict=True):
+            right_images[text][image] = right_texts[image][text] = 1.0
         return [
-            Matching("text to image", texts, [[image] for image in images], pictures, "gallery"),
-            Matching("image to text", images, [[text] for text in texts], captions, "gallery"),
+            Matching("text to image", texts, [[x] for x in images], right_images, "gallery"),
+            Matching("image to text", images, [[x] for x in texts], right_texts, "gallery"),
         ]
 
+    def training_matching(self) -> Matching:
+        images, image_of, texts, text_of = self._distinct()
+        queries, right = [texts[text] for text in text_of], [{image: 1.0} for image in image_of]
+        return Matching("text to image", queries, [[x] for x in images], right, "gallery")
+
     def metrics(self, results: list[Result]) -> dict[str, Metric]:
-        (by_text, by_image), owners = results, self._owners()[1]
+        (by_text, by_image), (_, image_of, _, text_of) = results, self._distinct()
+        owners = distinct([example.file for example in self.examples])[1]
         share = 1 / np.bincount(owners)[owners]  # so that a picture counts once
         return {
-            **{f"image_to_text_r{k}": mean(by_image.rank[owners] <= k, share) for k in (1, 5, 10)},
-            **{f"text_to_image_r{k}": mean(by_text.rank <= k) for k in (1, 5, 10)},
+            **{
+                f"image_to_text_r{k}": mean(by_image.rank[image_of] <= k, share) for k in (1, 5, 10)
+            },
+            **{f"text_to_image_r{k}": mean(by_text.rank[text_of] <= k) for k in (1, 5, 10)},
         }
 
     def size(self) -> str:
-        return f"{len(self._owners()[0]):,} pictures, {len(self.examples):,} captions"
+        pictures = len({example.file for example in self.examples})
+        return f"{pictures:,} pictures, {len(self.examples):,} captions"
 
 
 TASK = Retrieval

@@ -1,21 +1,29 @@
 """The files that --data and --images hold."""
 
 import re
-from collections.abc import Callable, Hashable, Iterable
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
-from typing import TypeVar
+from posixpath import splitext
+from typing import NamedTuple
 
 from schemas import storage
-from schemas.archives import TAR, tar_members
 from schemas.errors import require
 from schemas.files import File
-from schemas.folders import Folder
-from schemas.picture_finder import PictureFinder
-from schemas.pictures import SUFFIXES
-from schemas.tables import TABLE
+from schemas.folders import Folder, without_copies
+from schemas.photo_sets import PhotoSet
+from schemas.picture_finder import find_images
+from schemas.picture_ids import PictureId
+from schemas.pictures import looks_like_image
+from schemas.tables import TABLE, WORKBOOKS, Columns, Row, Table
 from trainer.options import TaskData
 
-K = TypeVar("K", bound=Hashable)
+UNOPENED_ARCHIVE = r".*\.(7z|rar|tar\.(bz2|xz|zst))|.*\.(zip|tar|tgz|tar\.gz)/.*\.zip"
+
+
+class Skip(NamedTuple):
+    place: str
+    reason: str
 
 
 class Sources:
@@ -24,32 +32,64 @@ class Sources:
         for flag, url in (("--data", options.data), ("--images", options.images)):
             require(url is None or storage.exists(url), f"{flag} {url} does not exist.")
         self.data = Folder(options.data)
-        is_table = re.fullmatch(rf"{TABLE}|.*\.txt", self.data.name, re.IGNORECASE)
+        name = self.data.name.lower()
+        is_table = re.fullmatch(TABLE, name) or name.endswith(WORKBOOKS)
         self.table = self.data.only_file if is_table else None
         beside = self.table.url.rpartition("/")[0] if self.table else options.data
         self._images_url = options.images or beside
-        self.finder = PictureFinder(self._images_url, lambda: self.pictures(lambda f: f).values())
+        self.passed_over: list[Skip] = []  # files that are no part of the task, though they seem so
+        self.public_ids: dict[File, PictureId] = {}
 
     @cached_property
     def images(self) -> Folder:
         return self.data if self._images_url == self.data.url else Folder(self._images_url)
 
-    def pictures(self, key: Callable[[File], K | None], not_in: str = "$^") -> dict[K, File]:
-        """Pictures by `key`. If none is unpacked, tars are opened, but for those named `not_in`."""
+    def account(self) -> list[str]:
+        """What was read, and what was not."""
+        return list(self.data.account | vars(self).get("images", self.data).account)
 
-        def keyed(files: Iterable[File]) -> dict[K, File]:
-            found = ((key(file), file) for file in files if file.name.lower().endswith(SUFFIXES))
-            return {name: file for name, file in found if name is not None}
-
-        tars = (tar for tar in self.images.matching(TAR) if not re.search(not_in, tar.basename))
-        loose = keyed(self.images.matching(".*")[::-1])
-        return loose or keyed(member for tar in tars for member in tar_members(tar))
-
-    def numbered(self, pattern: str, description: str) -> dict[int, File]:
-        """Pictures by the id in their name."""
-        matches = re.compile(pattern, re.IGNORECASE).fullmatch
-        found = self.pictures(lambda file: int(m[1]) if (m := matches(file.basename)) else None)
-        require(
-            found, f"{self.images.url} holds no {description} pictures. Point --images to them."
+    def all_images(self, wanted_tar: Callable[[File], object] = bool) -> list[File]:
+        """Every image, loose or in an archive, once. What else could be one is listed."""
+        folder, tar_members = self.images, self.images.in_tars(wanted_tar)
+        files = [*folder.files, *tar_members]
+        images, copies = without_copies(file for file in files if looks_like_image(file.name))
+        if copies:
+            folder.note(f"Not reading {len(copies):,} packed images that also lie unpacked")
+        self.passed_over += [
+            Skip(f.name, "hidden") for f in folder.hidden if looks_like_image(f.name)
+        ]
+        others = [file for file in files if not looks_like_image(file.name)]
+        for file in others:
+            if not file.url:
+                self.passed_over.append(Skip(file.name, "a broken link, or no readable file"))
+            elif re.fullmatch(UNOPENED_ARCHIVE, file.name, re.IGNORECASE):
+                self.passed_over.append(Skip(file.name, "an archive to unpack first"))
+        kinds = Counter(splitext(file.name)[1].lower() or "no suffix" for file in others)
+        rest = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common(8))
+        folder.note(
+            f"Reading {folder.url}: {len(images):,} images" + f"; also there: {rest}" * bool(rest)
         )
+        return sorted(images, key=lambda file: file.name)
+
+    def photos(self, photo_set: PhotoSet, wanted: Collection[int]) -> dict[int, File]:
+        """A public data set's photos by id. Tars are opened if some that are `wanted` lack."""
+        found = photo_set.find(self.images)
+        if any(number not in found for number in wanted):
+            found = photo_set.find(self.images, self.images.in_tars())
+        require(found, f"{self.images.url} holds no {photo_set.title} pictures. Give --images.")
+        self.public_ids = {file: (photo_set.collection, n) for n, file in found.items()}
         return found
+
+    def read_table(self, file: File, columns: Columns, required: Sequence[str]) -> list[Row]:
+        table = Table(file, columns, required, self.options.columns)
+        rows = list(table)
+        self.data.note(table.account())
+        return rows
+
+    def named_images(self, cells: Iterable[str]) -> dict[str, File | str]:
+        """The file that each cell of a table names, or why there is none."""
+        has_flag = bool(self.options.images)
+        found = find_images(
+            set(filter(None, cells)), self._images_url, lambda: self.images, has_flag
+        )
+        return found | {"": "it names no picture"}

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from msgspec import Raw, Struct
 
 from schemas.files import parse_item
-from schemas.picture_ids import COCO_PICTURE, ids_in_name
+from schemas.photo_sets import COCO
 from trainer.matching import Matching, Result
 from trainer.model.queries import Query
 from trainer.tasks.metrics import Metric, mean, mean_of
-from trainer.tasks.task import Example, Skip, Task
+from trainer.tasks.sources import Skip
+from trainer.tasks.task import Example, Task
 
 FILES = ("add_att", "add_obj", "replace_att", "replace_obj", "replace_rel", "swap_att", "swap_obj")
 
@@ -25,17 +26,21 @@ class SugarCrepe(Task):
 
     def read(self) -> Iterator[Example | Skip]:
         self.need_split("test")
-        files = {name: self.sources.data.need(rf"{name}\.json", f"{name}.json") for name in FILES}
-        pictures = self.sources.numbered(COCO_PICTURE, "COCO val2017")
-        for name, file in files.items():
-            for key, raw in file.read_json(dict[str, Raw]).items():
-                place, item = f"{file.name}, item {key}", parse_item(raw, Item)
-                if item is None:
-                    yield Skip(place, "it lacks a field")
-                elif picture := pictures.get(dict(ids_in_name(item.filename)).get("coco", -1)):
-                    yield Example(place, (item.caption, item.negative_caption), picture, group=name)
-                else:
-                    yield Skip(place, f"the picture {item.filename} is missing")
+        files = {name: self.sources.data.need(f"{name}.json", rf"{name}\.json") for name in FILES}
+        items = [
+            (name, f"{file.name}, item {key}", parse_item(raw, Item))
+            for name, file in files.items()
+            for key, raw in file.read_json(dict[str, Raw]).items()
+        ]
+        ids = {item.filename: COCO.number(item.filename) or -1 for _, _, item in items if item}
+        pictures = self.sources.photos(COCO, ids.values())
+        for name, place, item in items:
+            if item is None:
+                yield Skip(place, "it lacks a field")
+            elif picture := pictures.get(ids[item.filename]):
+                yield Example(place, (item.caption, item.negative_caption), picture, group=name)
+            else:
+                yield Skip(place, f"the picture {item.filename} is missing")
 
     def matchings(self) -> list[Matching]:
         queries = [Query(head=example.picture) for example in self.examples]

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from schemas.console import in_words
 from schemas.errors import require
 from schemas.files import File
-from schemas.picture_ids import PictureId, ids_in_name
+from schemas.picture_ids import PictureId, public_ids
 from schemas.pictures import Pixels, fit_exactly, open_picture
 from trainer.matching import Matching, Result
 from trainer.model.queries import Picture
 from trainer.tasks.metrics import Metric, mean
-from trainer.tasks.sources import Sources
+from trainer.tasks.sources import Skip, Sources
 
 
 class Example(NamedTuple):
@@ -30,11 +31,6 @@ class Example(NamedTuple):
         return picture_of(self.file)
 
 
-class Skip(NamedTuple):
-    place: str
-    reason: str
-
-
 class Task(ABC):
     name: str  # tells one data set from another, as a checkpoint's record of fine-tuning does
     default_split: str
@@ -48,6 +44,7 @@ class Task(ABC):
         ).lower()
         self.examples: list[Example] = []
         self.skipped: list[Skip] = []
+        self.digests: dict[File, PictureId] = {}  # of each sound image's bytes, once it is checked
         for item in self.read():
             if isinstance(item, Skip):
                 self.skipped.append(item)
@@ -62,7 +59,20 @@ class Task(ABC):
 
     @abstractmethod
     def matchings(self) -> list[Matching]:
-        """For `self.examples` as they now are. Fine-tuning uses the first."""
+        """For `self.examples` as they now are."""
+
+    def training_matching(self) -> Matching:
+        """With one query for each example."""
+        return self.matchings()[0]
+
+    def in_words(self, example: Example) -> str:
+        """For a person to check that the files were understood."""
+        image = [in_words((), example.file.name)] if example.file else []
+        shown = ", ".join([*image, *(in_words([text]) for text in example.texts)])
+        return shown if example.label is None else f"{shown}: {self.answer_in_words(example.label)}"
+
+    def answer_in_words(self, label: Any) -> str:
+        return str(label)
 
     def metrics(self, results: list[Result]) -> dict[str, Metric]:
         return {"accuracy": mean(results[0].rank == 1)}
@@ -75,9 +85,9 @@ class Task(ABC):
         return f"{len(self.examples):,} {self.unit}"
 
     def ids(self, file: File) -> list[PictureId]:
-        """In a user's own data, 7.jpg is not Visual Genome's picture 7, nor Flickr's."""
-        ids = ids_in_name(file.basename)
-        return [id for id in ids if id[0] == "coco" or (id[0] == "flickr" and id[1] > 10**4)]
+        """All that an image is known by: its bytes, and its number in a public data set."""
+        official = self.sources.public_ids.get(file)
+        return [self.digests[file], *([official] if official else public_ids(file))]
 
     def need_split(self, *splits: str) -> None:
         require(self.split in splits, f"--split {self.split} is not one of: {', '.join(splits)}.")

@@ -8,10 +8,9 @@ from schemas.files import File
 from schemas.picture_ids import PictureId, content_id
 from schemas.pictures import BadPicture, open_picture
 from trainer.hardware import World
-from trainer.model.queries import Picture, Query, tokenize
 from trainer.options import TaskData, TaskName
-from trainer.tasks.sources import Sources
-from trainer.tasks.task import Skip, Task
+from trainer.tasks.sources import Skip, Sources
+from trainer.tasks.task import Task
 
 SKIPS_SHOWN = 20
 FEW_SKIPS = 3  # never stop a run, however small the task
@@ -33,9 +32,14 @@ def read_task(
         if example.file and example.file in faults
     ]
     task.examples = [example for example in task.examples if example.file not in faults]
-    _report_skips(task, options.max_skipped, world)
-    sound = {file: found for file, found in checked.items() if not isinstance(found, str)}
-    return task, {file: [found, *task.ids(file)] for file, found in sound.items()}
+    task.digests = {file: found for file, found in checked.items() if not isinstance(found, str)}
+    for line in task.sources.account():
+        world.say(line)
+    _report_skips(task, training, world)
+    world.say(f"{task.name}, {task.split}: {task.size()}, such as:")
+    for example in task.examples[:3]:
+        world.say(f"  {task.in_words(example)}")
+    return task, {file: task.ids(file) for file in task.digests}
 
 
 def check_picture(file: File) -> PictureId | str:
@@ -47,14 +51,19 @@ def check_picture(file: File) -> PictureId | str:
     return content_id(data)
 
 
-def _report_skips(task: Task, max_share: float, world: World) -> None:
+def _report_skips(task: Task, in_full: bool, world: World) -> None:
+    """Evaluation shortens the list, since --json has all of it."""
+    max_share, passed_over = task.sources.options.max_skipped, task.sources.passed_over
     skipped, total = len(task.skipped), len(task.skipped) + len(task.examples)
     require(total, f"{task.sources.options.data} holds nothing of the split '{task.split}'.")
-    for place, reason in task.skipped[:SKIPS_SHOWN]:
+    task.skipped += passed_over
+    shown = task.skipped if in_full else task.skipped[:SKIPS_SHOWN]
+    for place, reason in shown:
         world.say(f"Skipped {place}: {reason}")
-    if skipped:
-        more = f" The first {SKIPS_SHOWN} are above." * (skipped > SKIPS_SHOWN)
-        world.say(f"Skipped {skipped:,} of {total:,} items.{more}")
+    if task.skipped:
+        others = f", and {len(passed_over):,} other files" * bool(passed_over)
+        more = f" The first {SKIPS_SHOWN} are above." * (len(shown) < len(task.skipped))
+        world.say(f"Skipped {skipped:,} of {total:,} items{others}.{more}")
     require(task.examples, f"none of the {total:,} items can be used. Check --data and --images.")
     require(
         skipped <= max(FEW_SKIPS, max_share * total),
@@ -63,6 +72,9 @@ def _report_skips(task: Task, max_share: float, world: World) -> None:
     )
 
 
-def count_truncated(queries: list[Query], context_length: int) -> int:
-    parts = {part for query in queries for part in query.parts if not isinstance(part, Picture)}
-    return sum(isinstance(text, str) and len(tokenize(text)) > context_length for text in parts)
+def cut_texts_note(cut: int, alike: int) -> str | None:
+    if not cut:
+        return None
+    return (
+        f"The model cuts {cut:,} texts short, and can then no longer tell {alike:,} of them apart."
+    )

@@ -1,5 +1,6 @@
 """VQAv2: a question about a picture, answered from the frequent training answers."""
 
+import json
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -7,15 +8,22 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec import Raw, Struct
 
+from schemas import storage
 from schemas.files import File, parse_item
-from schemas.picture_ids import COCO_PICTURE
+from schemas.photo_sets import COCO
 from trainer.matching import Matching, Result
 from trainer.model.queries import Query
 from trainer.tasks.metrics import Metric, mean
-from trainer.tasks.task import Example, Skip, Task
+from trainer.tasks.sources import Skip
+from trainer.tasks.task import Example, Task
 from trainer.tasks.vqa_accuracy import accuracy
 
 PARTS = {"train": "train2014", "val": "val2014", "test": "test2015"}
+RESULTS_MARK = b"\n \t \t\n"  # tells our results from another's: the server allows no extra field
+
+
+def is_our_results_file(url: str) -> bool:
+    return storage.read_bytes(url).endswith(RESULTS_MARK)
 
 
 class Question(Struct, gc=False):
@@ -56,9 +64,10 @@ class Vqa(Task):
             item.question_id: (item.answer_type, tuple(sys.intern(a.answer) for a in item.answers))
             for item in (self._annotations(self.split) if self.is_labelled else ())
         }
-        pictures = self.sources.numbered(COCO_PICTURE, "COCO")
-        for number, raw in enumerate(file.read_json(Listing).questions):
-            if (item := parse_item(raw, Question)) is None:
+        questions = [parse_item(raw, Question) for raw in file.read_json(Listing).questions]
+        pictures = self.sources.photos(COCO, {item.image_id for item in questions if item})
+        for number, item in enumerate(questions):
+            if item is None:
                 yield Skip(f"{file.name}, questions[{number}]", "it lacks a field")
                 continue
             place = f"question {item.question_id}"
@@ -71,11 +80,14 @@ class Vqa(Task):
                 yield Skip(place, f"the picture {item.image_id:012d} is missing")
 
     def _file(self, name: str) -> File:
-        return self.sources.data.need(name, f"{name}, packed or unpacked")
+        return self.sources.data.need(f"{name}, packed or unpacked", name)
 
     def _annotations(self, split: str) -> Iterator[Annotation]:
         listing = self._file(f"v2_mscoco_{PARTS[split]}_annotations.json").read_json(Listing)
         return filter(None, (parse_item(raw, Annotation) for raw in listing.annotations))
+
+    def answer_in_words(self, label: tuple[int, tuple[str, ...]]) -> str:
+        return ", ".join(dict.fromkeys(label[1])) or "no answer is given"
 
     def matchings(self) -> list[Matching]:
         numbers = {answer: number for number, answer in enumerate(self.answers)}
@@ -86,12 +98,13 @@ class Vqa(Task):
         queries = [Query(example.picture, None, example.texts[0]) for example in self.examples]
         return [Matching("answers", queries, [[Query(answer)] for answer in self.answers], right)]
 
-    def predictions(self, results: list[Result]) -> list[dict[str, int | str]]:
-        """The results file that the test server takes."""
-        return [
+    def results_file(self, results: list[Result]) -> bytes:
+        """What the test server takes."""
+        rows = [
             {"question_id": example.label[0], "answer": self.answers[best]}
             for example, best in zip(self.examples, results[0].top[:, 0], strict=True)
         ]
+        return json.dumps(rows).encode() + RESULTS_MARK
 
     def metrics(self, results: list[Result]) -> dict[str, Metric]:
         if not self.is_labelled:

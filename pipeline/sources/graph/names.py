@@ -1,32 +1,31 @@
-"""What the names in a user's triplets stand for: entities, pictures and relation phrases."""
+"""What the names in a user's facts stand for: entities, images and relation phrases."""
 
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Collection
 
 from pipeline.ledger import MAX_TEXT_LENGTH
-from pipeline.sources import GRAPH
 from pipeline.tasks import Planning
 from schemas.errors import require
 from schemas.files import File
-from schemas.hashing import stable_hash
-from schemas.picture_finder import PictureFinder
 from schemas.pictures import SUFFIXES
-from schemas.records import Entity, text_entity
 from schemas.tables import PICTURES_AND_TEXTS, Table
 
 ENTITY_COLUMNS = {
-    "id": ("id", "entity", "entity_id", "node", "key", "sku", "product_id", "product", "name"),
+    "id": ("id", "entity_id product_id sku", "entity node key product", "name"),
     "name": ("name", "title", "label"),
     "text": ("text", "caption"),
     "description": ("description", "definition", "gloss"),
     "image": PICTURES_AND_TEXTS["image"],
 }
 RELATION_COLUMNS = {
-    "id": ("id", "relation", "relation_id", "predicate"),
-    "text": ("phrase", "text", "name", "label", "description"),
+    "relation_id": ("id", "relation_id", "relation predicate"),
+    "phrase": ("phrase", "text", "name label", "description"),
 }
-LISTED = "\n"  # starts the key of a listed entity. No text does, so the two cannot be confused
+LISTED = "\n"  # starts the key of an entity with an id. No text does, so the two cannot be confused
+_SUFFIXES = "|".join(suffix[1:] for suffix in (*SUFFIXES, ".pdf", ".mp4", ".mov"))
+_is_file_name = re.compile(rf"\S\.({_SUFFIXES})(\?\S*)?$", re.IGNORECASE).search
 
 
 class BadName(Exception):
@@ -37,80 +36,72 @@ def tidy(cell: str) -> str:
     return " ".join(unicodedata.normalize("NFC", cell).split())
 
 
-class Entities:
-    """A name is an id of the entity table, or a picture's file name, or else its own text."""
+def as_words(name: str) -> str:
+    """<Elm_Harbour> is "elm harbour". CLIP ignores letter case, so texts do too."""
+    if len(name) > MAX_TEXT_LENGTH:
+        raise BadName("text_too_long")
+    words = name if " " in name else re.sub(r"^<(.*)>$", r"\1", name).replace("_", " ")
+    return (tidy(words) or name).lower()
 
-    def __init__(self, table: File | None, beside: File, planning: Planning) -> None:
-        self._planning = planning
-        folder = planning.inputs.graph.images or beside.url.rpartition("/")[0]
-        self._finder = PictureFinder(folder, lambda: planning.inputs.at(folder).files)
-        self.texts: dict[str, tuple[str, ...]] = {}  # by id
-        self.pictures: dict[str, File] = {}  # by the id that records carry
-        if table:
-            self._read(table)
+
+def _rows(file: File, columns: dict, names: Collection[str], planning: Planning) -> list:
+    """A table of ids and what they stand for. With no header, the facts must use its first id."""
+    id, other = ("id", "text") if "id" in columns else columns
+    flag = [word for word in planning.inputs.graph.columns if "=" in word]
+    table = Table(file, columns, [id], flag, assumed=(id, other))
+    rows = list(table)
+    if not (table.header or "2text" in file.basename or rows[0].cells[id] in names):
+        raise table.needs_header()
+    require(
+        len(set(table.places.values())) > 1 or not table.unused,
+        f"{file.name} has no known column beside its ids. Choose with --columns {other}=HEADING.",
+    )
+    planning.account.append(table.account())
+    for place, _, fault in (row for row in rows if row.fault or not row.cells[id]):
+        planning.ledger.reject(file.name, place, "row_malformed" if fault else "id_missing", rows=0)
+    return [row for row in rows if row.cells[id] and not row.fault]
+
+
+class Entities:
+    """A name is an id of the entity table, or an image's file name, or else its own text."""
+
+    def __init__(self, table: File | None, names: Collection[str], planning: Planning) -> None:
+        self.texts: dict[str, dict[str, None]] = defaultdict(dict)  # by id, in order
+        self.paths: dict[str, set[str]] = defaultdict(set)  # of images, by id
+        for place, cells, _ in _rows(table, ENTITY_COLUMNS, names, planning) if table else ():
+            texts = self.texts[id := tidy(cells.pop("id"))]
+            for role, cell in ((role, cell) for role, cell in cells.items() if cell):
+                if table and len(cell) > MAX_TEXT_LENGTH:
+                    planning.ledger.reject(table.name, place, "text_too_long", rows=0)
+                elif role == "image" or _is_file_name(cell):
+                    self.paths[id].add(cell)
+                else:
+                    texts[tidy(cell)] = None
+        require(self.texts or not table, f"{table and table.name} lists no entities.")
         self._by_lower_case = defaultdict(list)
-        for id in self.texts:
+        for id, texts in self.texts.items():
             self._by_lower_case[id.lower()].append(id)
+            if _is_file_name(id) and id not in self.paths:
+                self.paths[id].add(id)
+            if not (texts or id in self.paths):
+                texts[as_words(id[:MAX_TEXT_LENGTH])] = None
         self._without_zeros = {id.lstrip("0") for id in self.texts if id.isdecimal()}
         self._forms = {_form(id) for id in self.texts}
 
     def key(self, cell: str) -> str:
-        """Equal for all names of one entity. CLIP ignores letter case, so texts do too."""
+        """Equal for all names of one entity."""
         name = tidy(cell)
-        if name in self.texts:
-            return LISTED + name
-        if len(alike := self._by_lower_case.get(name.lower(), [])) == 1:
+        alike = [name] if name in self.texts else self._by_lower_case.get(name.lower(), [])
+        if len(alike) == 1:
             return LISTED + alike[0]
-        if name.lower().endswith(SUFFIXES):
-            self.texts[name], self._by_lower_case[name.lower()] = (), [name]
-            self.pictures[f"{GRAPH}:{name}"] = self._find(name)
+        if _is_file_name(name):
+            self.texts[name], self.paths[name] = {}, {cell}
             return LISTED + name
         if name.isdecimal() and name.lstrip("0") in self._without_zeros:
             raise BadName("id_with_other_leading_zeros")
         if alike or (_form(name) != name.lower() and _form(name) in self._forms):
             raise BadName("id_not_in_entity_table")
-        if len(name) > MAX_TEXT_LENGTH:
-            raise BadName("text_too_long")
-        return name.lower()
-
-    def entity(self, key: str) -> Entity:
-        id = key.removeprefix(LISTED)
-        return text_entity(key) if id == key else Entity(f"{GRAPH}:{id}", self.texts[id])
-
-    def _read(self, file: File) -> None:
-        ledger, seed = self._planning.ledger, self._planning.settings.seed
-        texts, paths = defaultdict[str, list[str]](list), defaultdict[str, set[str]](set)
-        for place, cells, fault in Table(file, ENTITY_COLUMNS, ["id"], order=["id", "text"]):
-            id, path = tidy(cells.pop("id")), cells.pop("image", "")
-            if fault or not id:
-                ledger.reject(file.name, place, "row_malformed" if fault else "id_missing", rows=0)
-                continue
-            texts[id] += [t for c in cells.values() if c and (t := self._text(c, file, place))]
-            paths[id].update([path] if path else [])
-        require(texts, f"{file.name} lists no entities.")
-        for id, found in texts.items():
-            paths[id].update(text for text in found if text.lower().endswith(SUFFIXES))
-            found = [text for text in dict.fromkeys(found) if text not in paths[id]]
-            if paths[id]:  # a record holds one picture of an entity
-                path = min(paths[id], key=lambda path: stable_hash(seed, id, path))
-                self.pictures[f"{GRAPH}:{id}"] = self._find(path)
-            self.texts[id] = tuple(found or ([] if paths[id] else [id]))
-        if several := sum(len(found) > 1 for found in paths.values()):
-            ledger.notes.append(f"{several:,} entities have several pictures. One each is stored.")
-
-    def _text(self, cell: str, file: File, place: str) -> str:
-        if len(cell) <= MAX_TEXT_LENGTH:
-            return tidy(cell)
-        self._planning.ledger.reject(file.name, place, "text_too_long", rows=0)
-        return ""
-
-    def _find(self, path: str) -> File:
-        found = self._finder.find(path)
-        if isinstance(found, str):
-            return File(f"{path} ({found})", url="")
-        if found.name == found.url:  # found by its path, not in the folder's list
-            self._planning.inputs.watch(found.url)
-        return found
+        return as_words(name)
 
 
 def _form(name: str) -> str:
@@ -121,21 +112,15 @@ def _form(name: str) -> str:
 class Phrases:
     """A relation's phrase is the table's, or else its name as words: UsedFor is "used for"."""
 
-    def __init__(self, table: File | None, planning: Planning) -> None:
+    def __init__(self, table: File | None, names: Collection[str], planning: Planning) -> None:
         self._listed: dict[str, str] = {}
-        if table is None:
-            return
-        for place, cells, fault in Table(table, RELATION_COLUMNS, ["id", "text"], ["id", "text"]):
-            id, phrase = tidy(cells["id"]).lower(), tidy(cells["text"]).lower()
-            if fault or not (id and phrase):
-                planning.ledger.reject(table.name, place, "row_malformed", rows=0)
-            elif self._listed.setdefault(id, phrase) != phrase:
-                planning.ledger.reject(table.name, place, "second_phrase", rows=0)
-        require(self._listed, f"{table.name} gives no relation a phrase.")
+        for place, cells, _ in _rows(table, RELATION_COLUMNS, names, planning) if table else ():
+            id, phrase = tidy(cells["relation_id"]).lower(), tidy(cells.get("phrase", "")).lower()
+            if table and not (phrase and self._listed.setdefault(id, phrase) == phrase):
+                reason = "second_phrase" if phrase else "row_malformed"
+                planning.ledger.reject(table.name, place, reason, rows=0)
+        require(self._listed or not table, f"{table and table.name} gives no relation a phrase.")
 
     def phrase(self, cell: str) -> str:
-        words = re.sub(r"(?<=[a-z])(?=[A-Z])|_|^/r/", " ", cell)
-        phrase = self._listed.get(tidy(cell).lower()) or tidy(words).lower() or cell
-        if len(phrase) > MAX_TEXT_LENGTH:
-            raise BadName("text_too_long")
-        return phrase
+        words = re.sub(r"(?<=[a-z])(?=[A-Z])|_|^/r/|^<(?=.*>$)|(?<=\w)>$", " ", cell)
+        return self._listed.get(tidy(cell).lower()) or as_words(tidy(words) or cell)

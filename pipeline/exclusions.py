@@ -1,0 +1,62 @@
+"""The user's list of images to keep out of training: --exclude."""
+
+import re
+import unicodedata
+from typing import NamedTuple
+
+from schemas.errors import require
+from schemas.files import File
+from schemas.photo_sets import PHOTO_SETS
+from schemas.picture_ids import PictureId, ids_in_name
+from schemas.pictures import looks_like_image
+
+_COLLECTIONS = "|".join(photos.collection for photos in PHOTO_SETS)
+
+
+class Exclusions(NamedTuple):
+    ids: frozenset[PictureId] = frozenset()  # of public photos
+    paths: frozenset[tuple[str, ...]] = frozenset()  # of files, each as its parts
+    path_endings: frozenset[tuple[str, ...]] = frozenset()  # of those that start outside the folder
+
+    def covers(self, file: File) -> bool:
+        """Whether it lists this file of the user's graph, of CC3M or of VisualSem.
+
+        A listed path names every file whose path ends with it. An absolute one also names the
+        file whose path it ends with, since the list may come from another machine.
+        """
+        if not self.ids.isdisjoint(ids_in_name(file.basename)):
+            return True
+        return any(
+            parts[first:] in self.paths or parts[1:] in self.path_endings
+            for parts in map(_parts, (file.unpacked_name, file.name_beside_archive))
+            for first in range(len(parts))
+        )
+
+
+def read_exclusions(file: File, has_own_names: bool) -> Exclusions:
+    """Without a source that `has_own_names` for its images, each entry must be a public id."""
+    ids, paths, endings = set[PictureId](), set[tuple[str, ...]](), set[tuple[str, ...]]()
+    for number, line in enumerate(file.read_lines(), 1):
+        cells = re.split(r"[,;\t]", re.split(r"(?:^|\s)#", line)[0])
+        for entry in filter(None, (cell.strip(" \"'\xa0\n") for cell in cells)):
+            named = re.fullmatch(rf"({_COLLECTIONS})\s*:\s*(\d{{1,18}})", entry.lower())
+            parts = _parts(entry) or ("",)
+            found = [(named[1], int(named[2]))] if named else ids_in_name(parts[-1])
+            is_file = has_own_names and looks_like_image(entry)
+            require(
+                found or is_file,
+                f"{file.name}, line {number}: '{entry}' names no picture. Write coco:391895, "
+                "flickr:1000092795, visual_genome:7, or a picture's file name.",
+            )
+            ids.update(found)
+            if is_file:
+                paths.add(parts)
+            if is_file and re.match(r"[/\\~.]|[a-z]+:", entry, re.IGNORECASE):
+                endings.update(parts[first:] for first in range(len(parts)))
+    require(ids or paths, f"{file.name} lists no pictures.")
+    return Exclusions(frozenset(ids), frozenset(paths), frozenset(endings))
+
+
+def _parts(path: str) -> tuple[str, ...]:
+    parts = re.split(r"[/\\]", unicodedata.normalize("NFC", path).lower())
+    return tuple(part for part in parts if part not in ("", ".", ".."))

@@ -1,0 +1,140 @@
+"""What a build offers for training, or a model was trained on: image ids and hashes of facts.
+
+It travels from the build to every checkpoint and export, so that evaluation can leave it out.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import product
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from xxhash import xxh3_64_intdigest
+
+from schemas.hashing import Hashes, mix
+from schemas.manifest import (
+    TRAINED_FACTS,
+    TRAINED_FACTS_SCHEMA,
+    TRAINED_PICTURES,
+    TRAINED_PICTURES_SCHEMA,
+)
+from schemas.picture_ids import PictureId
+from schemas.records import Entity, Subgraph, Triplet, Value
+from schemas.texts import text_key
+
+Forms = tuple[int, ...]  # hashes of what the model can see of an entity
+Fact = tuple[Forms, str, Forms]
+
+
+@lru_cache(maxsize=1 << 16)
+def text_hash(text: str) -> int:
+    return xxh3_64_intdigest(text_key(text).encode())
+
+
+def forms_of(entity: Entity) -> Forms:
+    """Its first text and its image, which are what link prediction asks about.
+
+    An image is known by its original file. A crop, and an image of format 1 or 2, by its id.
+    """
+    text = (text_hash(entity.texts[0]),) if entity.texts else ()
+    if not entity.images:
+        return text
+    return *text, (entity.image_digest or xxh3_64_intdigest(entity.id.encode())) % 2**64
+
+
+def facts_in(values: Iterable[Value]) -> Iterator[Fact]:
+    for value in values:
+        if isinstance(value, Triplet):
+            yield forms_of(value.head), value.relation, forms_of(value.tail)
+        elif isinstance(value, Subgraph):
+            nodes = list(map(forms_of, value.nodes))
+            yield from ((nodes[e.head], e.relation, nodes[e.tail]) for e in value.edges)
+
+
+def fact_hashes(facts: Iterable[Fact]) -> tuple[Hashes, np.ndarray]:
+    """Two hashes for each way to see each fact, and the number of the fact that each belongs to.
+
+    One is of the fact itself, and one of its two ends in either order.
+    """
+    rows = [
+        (head, text_hash(relation), tail, number)
+        for number, (heads, relation, tails) in enumerate(facts)
+        for head, tail in product(heads, tails)
+    ]
+    heads, relations, tails, owners = np.array(rows, np.uint64).reshape(-1, 4).T
+    hashes = mix(mix(heads, relations), tails), pair_hashes(heads, tails)
+    return np.concatenate(hashes), np.tile(owners, 2).astype(np.intp)
+
+
+def pair_hashes(heads: Hashes, tails: Hashes) -> Hashes:
+    """The same for (a, b) and (b, a)."""
+    return mix(np.minimum(heads, tails), np.maximum(heads, tails))
+
+
+def example_hashes(examples: Iterable[Sequence[str]]) -> Hashes:
+    """A hash for each example of a text task, which is one text or two in either order."""
+    ends = [(text_hash(texts[0]), text_hash(texts[-1])) for texts in examples]
+    return pair_hashes(*np.array(ends, np.uint64).reshape(-1, 2).T)
+
+
+@dataclass(frozen=True)
+class Seen:
+    """Both parts are sorted and have no repeats, so equal contents give equal files."""
+
+    images: pa.Table = field(default_factory=TRAINED_PICTURES_SCHEMA.empty_table)
+    facts: Hashes = field(default_factory=lambda: np.empty(0, np.uint64))
+
+    @classmethod
+    def of(cls, images: Sequence[PictureId], facts: Hashes) -> "Seen":
+        columns = [[id[part] for id in images] for part in (0, 1)]
+        return cls() | cls(pa.table(columns, schema=TRAINED_PICTURES_SCHEMA), facts)
+
+    def __or__(self, other: "Seen") -> "Seen":
+        names = TRAINED_PICTURES_SCHEMA.names
+        images = pa.concat_tables([self.images, other.images]).group_by(names).aggregate([])
+        images = images.sort_by([(name, "ascending") for name in names]).combine_chunks()
+        facts = np.sort(np.concatenate([self.facts, other.facts]))
+        return Seen(images, facts[np.r_[True, facts[1:] != facts[:-1]][: len(facts)]])
+
+    def images_among(self, ids: Iterable[PictureId]) -> set[PictureId]:
+        wanted = set(ids)
+        numbers = pa.array([number for _, number in wanted], pa.int64())
+        rows = self.images.filter(pc.is_in(self.images["id"], numbers)).to_pydict()
+        return wanted.intersection(zip(rows["collection"], rows["id"], strict=True))
+
+    def knows(self, triplets: Sequence[Value], allowed: Hashes) -> np.ndarray:
+        """For each triplet, whether it has that fact, or any with the same two ends.
+
+        Hashes that are `allowed` do not count. Visual Genome is split by photo, so there any
+        crop of a known photo counts.
+        """
+        hashes, owners = fact_hashes(facts_in(triplets))
+        is_known = np.isin(hashes, self.facts) & ~np.isin(hashes, allowed)
+        photos = {
+            number: (value.source, int(value.entities[0].id.split(":")[1]))
+            for number, value in enumerate(triplets)
+            if value.source == "visual_genome"
+        }
+        known_photos = self.images_among(photos.values())
+        known = [*owners[is_known], *(n for n, photo in photos.items() if photo in known_photos)]
+        return np.isin(np.arange(len(triplets)), known)
+
+    def encode(self) -> dict[str, bytes]:
+        """The two Parquet files, by name."""
+        facts, files = pa.table([self.facts], schema=TRAINED_FACTS_SCHEMA), {}
+        for name, table in ((TRAINED_PICTURES, self.images), (TRAINED_FACTS, facts)):
+            file = pa.BufferOutputStream()
+            pq.write_table(table, file, compression="zstd", use_dictionary=["collection"])
+            files[name] = file.getvalue().to_pybytes()
+        return files
+
+    @classmethod
+    def decode(cls, images: bytes, facts: bytes | None = None) -> "Seen":
+        """Formats before 3 have no file of facts."""
+        seen = cls(pq.ParquetFile(pa.BufferReader(images)).read())
+        if facts is None:
+            return seen
+        return cls(seen.images, pq.ParquetFile(pa.BufferReader(facts)).read()["hash"].to_numpy())
