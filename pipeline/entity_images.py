@@ -25,6 +25,7 @@ class EntityImages(NamedTuple):
 def choose_images(
     paths: Mapping[str, Collection[str]],
     texts: Mapping[str, Sequence[str]],
+    in_facts: Collection[str],
     table: File,
     planning: Planning,
 ) -> EntityImages:
@@ -33,13 +34,16 @@ def choose_images(
     digests = digests_of_possible_twins(found)
     barred = _excluded(found, digests, planning)
     images = EntityImages({}, {}, [])
-    for id, own in paths.items():
+    for id, own in sorted(paths.items()):
         path, *others = sorted(
             own, key=lambda p: (p in barred, not found[p].url, stable_hash(seed, id, p))
         )
-        for other in (other for other in others if other not in barred):
-            reason = "further_image_of_entity" if found[other].url else "image_missing"
-            ledger.reject(found[other].name, f"entity {id}", reason, rows=0)
+        for file in dict.fromkeys(found[other] for other in others if other not in barred):
+            if file != found[path]:
+                reason = "further_image_of_entity" if file.url else "image_missing"
+                ledger.reject(file.name, f"entity {id}", reason, rows=0)
+        if not (texts[id] or id in in_facts):
+            ledger.reject(found[path].name, f"entity {id}", "in_no_fact_and_without_text", rows=0)
         if path in barred and texts[id]:
             continue
         if path in barred:
@@ -61,7 +65,7 @@ def _find(paths: Mapping[str, Collection[str]], table: File, planning: Planning)
     files = {}
     for cell, found in sorted(find_images(cells, url, lambda: inputs.at(url), bool(flag)).items()):
         files[cell] = File(f"{cell} ({found})", url="") if isinstance(found, str) else found
-        if files[cell].name.startswith("/") and files[cell].url:  # no listed folder has it
+        if files[cell].name == files[cell].url:  # found by its path, in no listed folder
             inputs.watch(files[cell].url)
     if files:
         count = sum(bool(file.url) for file in files.values())

@@ -44,6 +44,11 @@ class OwnGraph:
         roles = (*ENTITY_ROLES, *RELATION_ROLES, *(() if order else FACT_ROLES))
         check_headings([word for word in self.columns if "=" in word], roles)
 
+    def check_columns_are_used(self, has_entities: bool, has_relations: bool) -> None:
+        absent = (*ENTITY_ROLES * (not has_entities), *RELATION_ROLES * (not has_relations))
+        for role in (word.partition("=")[0] for word in self.columns if "=" in word):
+            require(role not in absent, f"--columns would be ignored: no table has {role}.")
+
 
 @dataclass(frozen=True)
 class Settings:

@@ -90,6 +90,13 @@ class Folder:
             self.note(f"Not reading {other.name}: {chosen.name} is read in its place")
         return chosen
 
+    def note_unread(self, pattern: str, read: Iterable[File | None]) -> None:
+        """Names the files that match, other than those that are `read`."""
+        urls = {(file.url, file.start) for file in read if file}
+        if names := [f.name for f in self.matching(pattern) if (f.url, f.start) not in urls]:
+            more = f" and {len(names) - 5:,} more" * (len(names) > 5)
+            self.note(f"Not reading {', '.join(names[:5])}{more}")
+
     def note(self, line: str) -> None:
         self.account[line] = None
 

@@ -74,15 +74,17 @@ def _lease(url: str, busy: str) -> Iterator[Callable[[], None]]:
     """It compares no clocks: a lease has expired if we have watched it stay the same."""
     fs, path = storage.locate(url)
     token, stopped = uuid.uuid4().hex.encode(), threading.Event()
+    renewing = threading.RLock()  # on a disk, the file is empty for a moment as it is rewritten
 
     def read() -> bytes:
-        return storage.read_bytes(url) if storage.size(url) else b""
+        with renewing:
+            return storage.read_bytes(url) if storage.size(url) else b""
 
     def renew() -> None:
         for number in count():
             if stopped.wait(RENEW_SECONDS):
                 return
-            with suppress(Exception):  # the next renewal may get through
+            with renewing, suppress(Exception):  # the next renewal may get through
                 if read().startswith(token):
                     fs.pipe_file(path, b"%b %d" % (token, number))
 

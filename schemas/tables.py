@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 from schemas.errors import UserError, require
 from schemas.files import File
 
-TABLE = r".*\.(csv|tsv|txt|parquet)(\.gz)?"
-SEPARATORS = "\t;|,"  # the rarest in prose first
+TABLE_SUFFIX = r"\.(csv|tsv|txt|parquet)(\.gz)?"
+TABLE, SEPARATORS = f".*{TABLE_SUFFIX}", "\t;|,"  # the separators that are rarest in prose first
 WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 LINES_ABOVE_HEADER, LONGEST_HEADER, MAX_TABLE_BYTES = 20, 20_000, 2 * 10**9
 
@@ -75,7 +75,7 @@ class Table:
             rests = (line.partition(self._separator)[2] for line in self._lines)
             self._start = next(n for n, rest in enumerate(rests) if rest.strip(f'{SEPARATORS}" \n'))
         else:
-            raise self.needs_header()
+            raise self.needs_header(f", or give it just {width} columns" * bool(width))
 
     def _known(self, cells: list[str]) -> int:
         """How many of the cells are known headings; 0 unless they cover the required roles."""

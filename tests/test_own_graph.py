@@ -175,7 +175,7 @@ def test_without_a_split_each_pair_falls_on_one_side(tmp_path):
         ("g.xlsx", "PK", [], "Save each sheet as CSV"),
         ("g.csv", ONE_FACT, ["--columns", "head", "tail"], "--columns must name"),
         ("g.csv", ONE_FACT, ["--columns", "haed=x"], "must be ROLE=HEADING"),
-        ("g.csv", ONE_FACT, ["--columns", "id=SKU"], "no table of entities"),
+        ("g.csv", ONE_FACT, ["--columns", "id=SKU"], "no table has id"),
         ("g.csv", ONE_FACT, ["--entities=nowhere.csv"], "--entities nowhere.csv does not exist"),
         ("g.csv", ONE_FACT, [f"--images={ROOT}/docs"], "no table names a picture"),
     ],
@@ -239,7 +239,7 @@ def test_the_build_says_how_it_understood_its_input(tmp_path, capsys):
     assert "Found 2 of the 2 images" in account and "('a lamp', made of, 'steel')" in account
 
 
-def test_kg_berts_layout_needs_no_flag_and_a_strangers_table_stays_out(tmp_path):
+def test_kg_berts_layout_needs_no_flag_and_a_strangers_table_stays_out(tmp_path, capsys):
     files = {
         "train.tsv": "ea\tra\teb\n",
         "entities.txt": "ea\neb\n",
@@ -252,6 +252,7 @@ def test_kg_berts_layout_needs_no_flag_and_a_strangers_table_stays_out(tmp_path)
         write(tmp_path / "in" / name, text)
     shards = build(tmp_path / "in", tmp_path / "shards")
     assert facts(shards, "graph") == [("violin, a fiddle", "is a kind of", "instrument, a device")]
+    assert "Not reading in/entities.txt, in/relations.txt, in/other/test" in capsys.readouterr().err
     write(tmp_path / "in/nodes.csv", "id,label\nea,x\n")
     assert "Choose with --entities" in refusal(build, tmp_path / "in", tmp_path / "again")
 

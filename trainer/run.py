@@ -43,9 +43,8 @@ class Run(ExitStack):
             if not is_mendable(error):
                 raise
             faults.append(str(error))
-        faults, self.resumed, self.first_step = self.world.pool(
-            [(faults, self.resumed, self.first_step)]
-        )[0]
+        of_each_rank = self.world.pool([(faults, self.resumed, self.first_step)])
+        faults, self.resumed, self.first_step = of_each_rank[0]
         require(not faults, "".join(faults))
         torch.manual_seed(self.recipe.seed)
         return self

@@ -28,10 +28,8 @@ class Classification(Task):
 
     def read(self) -> Iterator[Example | Skip]:
         sources, names = self.sources, self._class_names()
-        self.name, self.split = (
-            f"classification/{sources.data.name}",
-            SPLITS.get(self.split, self.split),
-        )
+        self.name = f"classification/{sources.data.name}"
+        self.split = SPLITS.get(self.split, self.split)
         files = sources.all_images(lambda tar: imagenet.is_needed(tar, self.split))
         by_split, outside = place_images(files, sources.options.split, names or ())
         sources.passed_over += _by_folder(outside, "in no split's class folder")
@@ -79,9 +77,8 @@ class Classification(Task):
         if not (url := self.sources.options.class_names):
             return {}
         names: dict[str, str] = {}
-        for place, cells, fault in self.sources.read_table(
-            File.at(url), NAME_COLUMNS, list(NAME_COLUMNS)
-        ):
+        rows = self.sources.read_table(File.at(url), NAME_COLUMNS, list(NAME_COLUMNS))
+        for place, cells, fault in rows:
             require(
                 not fault and all(cells.values()), f"{url}, {place}: {fault or 'a cell is empty'}."
             )

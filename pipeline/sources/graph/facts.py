@@ -17,6 +17,7 @@ COLUMNS = {  # the last group of each is vague: a start may be a date, and a typ
     "split": ("split",),
 }
 HARMLESS_COLUMNS = {"id", "index", "weight", "score", "confidence"}
+HEADER_WORDS = {"relation", "relationship", "predicate", "property", "attribute", "link"}
 SPLIT_NUMBERS = {"train": 0, "val": 1, "test": 2}
 SCHEMA = {**dict.fromkeys(["place", *ENDS], pl.String), "split": pl.Int64}
 
@@ -55,9 +56,9 @@ def check_reading(
         if not (is_ordered or (is_borne_out and distinct[1] == min(distinct))):
             raise table.needs_header(", or give the order: --columns head relation tail")
         recurs = any(cell in later_rows[role] for role, cell in zip(ENDS, first, strict=True))
-        others_recur = 2 * later_rows["relation"].is_duplicated().sum() > len(later_rows) > 2
+        others_recur = 2 * later_rows["relation"].is_duplicated().sum() > len(later_rows) > 1
         require(
-            options.no_header or recurs or not (others_recur or heading(relation) == "relation"),
+            options.no_header or recurs or not (others_recur or heading(relation) in HEADER_WORDS),
             f"{table.file.name}: the row {', '.join(first)} may be a header or a fact. Pass "
             f"--columns 'head={head}' 'relation={relation}' 'tail={tail}', or add --no-header.",
         )

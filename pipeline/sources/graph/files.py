@@ -4,12 +4,11 @@ from posixpath import dirname
 from typing import NamedTuple
 
 from pipeline.inputs import Inputs
-from pipeline.settings import ENTITY_ROLES, RELATION_ROLES
 from schemas.errors import require
 from schemas.files import File
 from schemas.folders import Folder
+from schemas.tables import TABLE, TABLE_SUFFIX
 
-SUFFIX = r"\.(csv|tsv|txt|parquet)(\.gz)?"
 FACTS, DEV = "train|training|triplets|triples|edges|facts|graph", "dev|val|valid|validation"
 
 
@@ -38,15 +37,14 @@ def locate(inputs: Inputs) -> Tables:
 
     entities = find("entities", options.entities, "entities|nodes", "entity2text")
     relations = find("relations", options.relations, "relations", "relation2text")
-    roles = {word.partition("=")[0] for word in options.columns if "=" in word}
-    require(entities or roles.isdisjoint(ENTITY_ROLES), "--columns: there is no table of entities.")
-    require(relations or roles.isdisjoint(RELATION_ROLES), "--columns: no table of relations.")
+    options.check_columns_are_used(bool(entities), bool(relations))
     dev, test = (_named(folder, names, train) for names in (DEV, "test"))
-    return Tables(train, dev, test, entities, relations)
+    folder.note_unread(TABLE, tables := Tables(train, dev, test, entities, relations))
+    return tables
 
 
 def _named(folder: Folder, names: str, beside: File | None, way_out: str = "") -> File | None:
     """A workbook counts, to be refused, only if no table was saved from it."""
-    files = folder.matching(f"({names}){SUFFIX}") or folder.matching(rf"({names})\.xlsx")
+    files = folder.matching(f"({names}){TABLE_SUFFIX}") or folder.matching(rf"({names})\.xlsx")
     near = [f for f in files if not beside or dirname(f.name) == dirname(beside.name)]
     return None if folder.only_file else folder.choose(near, way_out)

@@ -9,7 +9,7 @@ from pipeline.ledger import MAX_TEXT_LENGTH
 from pipeline.tasks import Planning
 from schemas.errors import require
 from schemas.files import File
-from schemas.pictures import SUFFIXES
+from schemas.pictures import SUFFIXES, looks_like_image
 from schemas.tables import PICTURES_AND_TEXTS, Table
 
 ENTITY_COLUMNS = {
@@ -71,17 +71,18 @@ class Entities:
         for place, cells, _ in _rows(table, ENTITY_COLUMNS, names, planning) if table else ():
             texts = self.texts[id := tidy(cells.pop("id"))]
             for role, cell in ((role, cell) for role, cell in cells.items() if cell):
-                if table and len(cell) > MAX_TEXT_LENGTH:
-                    planning.ledger.reject(table.name, place, "text_too_long", rows=0)
-                elif role == "image" or _is_file_name(cell):
+                if role == "image" or looks_like_image(cell):
                     self.paths[id].add(cell)
+                elif table and (len(cell) > MAX_TEXT_LENGTH or _is_file_name(cell)):
+                    reason = "text_too_long" if len(cell) > MAX_TEXT_LENGTH else "text_is_file_name"
+                    planning.ledger.reject(table.name, place, reason, rows=0)
                 else:
                     texts[tidy(cell)] = None
         require(self.texts or not table, f"{table and table.name} lists no entities.")
         self._by_lower_case = defaultdict(list)
         for id, texts in self.texts.items():
             self._by_lower_case[id.lower()].append(id)
-            if _is_file_name(id) and id not in self.paths:
+            if id not in self.paths and (looks_like_image(id) if texts else _is_file_name(id)):
                 self.paths[id].add(id)
             if not (texts or id in self.paths):
                 texts[as_words(id[:MAX_TEXT_LENGTH])] = None
@@ -113,7 +114,7 @@ class Phrases:
     """A relation's phrase is the table's, or else its name as words: UsedFor is "used for"."""
 
     def __init__(self, table: File | None, names: Collection[str], planning: Planning) -> None:
-        self._listed: dict[str, str] = {}
+        self._listed, self._notes = dict[str, str](), planning.ledger.notes
         for place, cells, _ in _rows(table, RELATION_COLUMNS, names, planning) if table else ():
             id, phrase = tidy(cells["relation_id"]).lower(), tidy(cells.get("phrase", "")).lower()
             if table and not (phrase and self._listed.setdefault(id, phrase) == phrase):
@@ -123,4 +124,6 @@ class Phrases:
 
     def phrase(self, cell: str) -> str:
         words = re.sub(r"(?<=[a-z])(?=[A-Z])|_|^/r/|^<(?=.*>$)|(?<=\w)>$", " ", cell)
+        if self._listed and tidy(cell).lower() not in self._listed and len(self._notes) < 3:
+            self._notes.append(f"--relations lacks {cell[:60]!r}, so its name is its phrase.")
         return self._listed.get(tidy(cell).lower()) or as_words(tidy(words) or cell)

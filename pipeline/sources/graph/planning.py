@@ -23,8 +23,8 @@ def plan(planning: Planning, tables: Tables) -> Iterator[Task]:
     if not ledger.supplied_split:
         rows = rows.drop("split").with_columns(weight=1.0)
     edges, nodes = clean_edges(rows, planning)
-    images = choose_images(entities.paths, texts, tables.entities or tables.train, planning)
-    linked = set(nodes.names)
+    linked = {key[1:] for key in nodes.names.filter(nodes.names.str.starts_with(LISTED))}
+    images = choose_images(entities.paths, texts, linked, tables.entities or tables.train, planning)
     edges = without_entities(edges, [LISTED + id for id in images.excluded], planning)
 
     def entity(key: str) -> Entity:
@@ -45,8 +45,6 @@ def plan(planning: Planning, tables: Tables) -> Iterator[Task]:
         worded = texts_frame({key: entity(key).texts for key in nodes.names})
         digests = {LISTED + id: digest for id, digest in images.digests.items()}
         edges = with_split(edges, nodes, worded, digests, planning)
-    for id in sorted(id for id in images.files if not texts[id] and LISTED + id not in linked):
-        ledger.reject(images.files[id].name, f"entity {id}", "in_no_fact_and_without_text", rows=0)
     files = {f"{GRAPH}:{id}": file for id, file in images.files.items()}
     yield from plan_graph(GRAPH, edges, edges, entity, files, planning)
     yield from plan_pairs([entity(LISTED + id) for id in images.files], files, planning)
