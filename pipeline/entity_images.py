@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from pipeline.hold_out import digests_of_possible_twins
+from pipeline.exclusions import pixel_digest_of
+from pipeline.hold_out import READING_THREADS
 from pipeline.sources import GRAPH
 from pipeline.tasks import Planning, Task, Workshop, divide
 from schemas.errors import require
@@ -12,13 +13,14 @@ from schemas.hashing import stable_hash
 from schemas.picture_finder import find_images
 from schemas.pictures import BadPicture
 from schemas.records import Entity, Record, pair_record
+from schemas.threads import parallel
 
 
 class EntityImages(NamedTuple):
     """Each by the entity's id."""
 
     files: dict[str, File]  # one that was not found has no URL, and the cause in its name
-    digests: dict[str, int]  # of the files that may equal another
+    digests: dict[str, int]  # of their pixels, if the split or --exclude needs them
     excluded: list[str]  # entities that are nothing but an excluded image, so must not train
 
 
@@ -31,7 +33,7 @@ def choose_images(
 ) -> EntityImages:
     """One image for each entity, since a record holds one. They are in --images or by `table`."""
     seed, ledger, found = planning.settings.seed, planning.ledger, _find(paths, table, planning)
-    digests = digests_of_possible_twins(found)
+    digests = _pixel_digests(found, planning)
     barred = _excluded(found, digests, planning)
     images = EntityImages({}, {}, [])
     for id, own in sorted(paths.items()):
@@ -73,6 +75,15 @@ def _find(paths: Mapping[str, Collection[str]], table: File, planning: Planning)
     return files
 
 
+def _pixel_digests(found: Mapping[str, File], planning: Planning) -> dict[str, int]:
+    """Copies of a photo often differ in their metadata, so this decodes each image."""
+    draws_split = planning.settings.held_out and not planning.ledger.supplied_split
+    if not (draws_split or any(planning.inputs.excluded)):
+        return {}
+    digests = dict(parallel(pixel_digest_of, set(found.values()), READING_THREADS))
+    return {path: digest for path, file in found.items() if (digest := digests[file])}
+
+
 def _excluded(
     found: Mapping[str, File], digests: Mapping[str, int], planning: Planning
 ) -> set[str]:
@@ -82,7 +93,7 @@ def _excluded(
         return set()
     as_typed = {path: File(f"images/{path}", url="") for path in found}
     named = {p for p, file in found.items() if any(map(excluded.covers, (file, as_typed[p])))}
-    copied = {digests[path] for path in named if path in digests}
+    copied = {digests[path] for path in named if path in digests} | excluded.pixel_digests
     barred = named | {path for path, digest in digests.items() if digest in copied}
     planning.ledger.notes.append(f"--exclude keeps {len(barred):,} of its images out of training.")
     return barred

@@ -1,14 +1,16 @@
 """The user's list of images to keep out of training: --exclude."""
 
+import posixpath
 import re
 import unicodedata
 from typing import NamedTuple
 
+from schemas import storage
 from schemas.errors import require
 from schemas.files import File
 from schemas.photo_sets import PHOTO_SETS
 from schemas.picture_ids import PictureId, ids_in_name
-from schemas.pictures import looks_like_image
+from schemas.pictures import BadPicture, looks_like_image, open_picture, pixel_digest
 
 _COLLECTIONS = "|".join(photos.collection for photos in PHOTO_SETS)
 
@@ -17,6 +19,7 @@ class Exclusions(NamedTuple):
     ids: frozenset[PictureId] = frozenset()  # of public photos
     paths: frozenset[tuple[str, ...]] = frozenset()  # of files, each as its parts
     path_endings: frozenset[tuple[str, ...]] = frozenset()  # of those that start outside the folder
+    pixel_digests: frozenset[int] = frozenset()  # of the listed files that lie where the list says
 
     def covers(self, file: File) -> bool:
         """Whether it lists this file of the user's graph, of CC3M or of VisualSem.
@@ -36,6 +39,7 @@ class Exclusions(NamedTuple):
 def read_exclusions(file: File, has_own_names: bool) -> Exclusions:
     """Without a source that `has_own_names` for its images, each entry must be a public id."""
     ids, paths, endings = set[PictureId](), set[tuple[str, ...]](), set[tuple[str, ...]]()
+    listed: list[str] = []
     for number, line in enumerate(file.read_lines(), 1):
         cells = re.split(r"[,;\t]", re.split(r"(?:^|\s)#", line)[0])
         for entry in filter(None, (cell.strip(" \"'\xa0\n") for cell in cells)):
@@ -51,10 +55,19 @@ def read_exclusions(file: File, has_own_names: bool) -> Exclusions:
             ids.update(found)
             if is_file:
                 paths.add(parts)
+                listed.append(posixpath.join(posixpath.dirname(file.url), entry))
             if is_file and re.match(r"[/\\~.]|[a-z]+:", entry, re.IGNORECASE):
                 endings.update(parts[first:] for first in range(len(parts)))
     require(ids or paths, f"{file.name} lists no pictures.")
-    return Exclusions(frozenset(ids), frozenset(paths), frozenset(endings))
+    digests = filter(None, (pixel_digest_of(File.at(url)) for url in listed if storage.exists(url)))
+    return Exclusions(frozenset(ids), frozenset(paths), frozenset(endings), frozenset(digests))
+
+
+def pixel_digest_of(file: File) -> int | None:
+    try:
+        return pixel_digest(open_picture(file.read_picture()))
+    except BadPicture:
+        return None
 
 
 def _parts(path: str) -> tuple[str, ...]:

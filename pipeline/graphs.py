@@ -170,11 +170,11 @@ def _produce(work: tuple[str, bytes, dict[str, File]], shop: Workshop) -> Iterat
     if not files:
         yield from (Record(value, {}) for value in values)
         return
-    results = dict(shop.parallel(lambda id: shop.store_file(files[id]), files))
+    results = dict(shop.parallel(lambda id: shop.store_file(files[id], True), files))
     stored = {id: result for id, result in results.items() if isinstance(result, Stored)}
     faults = {id: str(fault) for id, fault in results.items() if isinstance(fault, BadPicture)}
     jpegs = {id: image.jpeg for id, image in stored.items()}
-    digests = {id: image.id[1] for id, image in stored.items()}
+    digests = {id: image.pixel_digest or 0 for id, image in stored.items()}
     if group != "held_out":
         shop.ledger.trained_pictures += [image.id for image in stored.values()]
     for value in _without_faults(values, faults, files, shop.ledger):

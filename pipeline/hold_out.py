@@ -1,7 +1,7 @@
 """Decides what stays out of training.
 
 The model sees tokens and pixels, not ids. So for the split, entities that share a text or an image
-file are one, and everything that is known of two such entities falls on one side.
+are one, and everything that is known of two such entities falls on one side.
 """
 
 from collections import Counter
@@ -20,7 +20,7 @@ from schemas.picture_ids import content_id
 from schemas.pictures import BadPicture
 from schemas.records import Split
 from schemas.seen import pair_hashes
-from schemas.texts import KEPT_TOKENS, NEEDS_MENDING, text_key
+from schemas.texts import KEPT_TOKENS, NEEDS_MENDING, split_key
 from schemas.threads import parallel
 
 K = TypeVar("K")
@@ -90,12 +90,12 @@ def _labels(texts: pl.DataFrame, digests: Mapping[str, int]) -> dict[str, str]:
 
 
 def _text_keys(texts: pl.DataFrame) -> pl.DataFrame:
-    """The first 75 bytes of each `text_key`: all that the model is sure to see of any text."""
+    """The `split_key` of each. Polars does it for the short ASCII texts, which are most."""
     text = pl.col("text")
-    is_plain = ~text.str.contains(NEEDS_MENDING)
-    key = text.str.to_lowercase().str.replace_all(" ", "", literal=True).str.head(KEPT_TOKENS)
+    is_plain = (text.str.len_bytes() <= KEPT_TOKENS) & ~text.str.contains(NEEDS_MENDING)
+    key = text.str.to_lowercase().str.replace_all(" ", "", literal=True)
     others = texts.filter(~is_plain)
-    keys = [text_key(x).encode()[:KEPT_TOKENS].decode(errors="ignore") for x in others["text"]]
+    keys = list(map(split_key, others["text"]))
     return pl.concat(
         [
             texts.filter(is_plain).select("name", key=key),

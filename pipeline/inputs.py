@@ -35,7 +35,8 @@ class Inputs:
     @property
     def fingerprint(self) -> int:
         folders = (folder.fingerprint for folder in self._folders.values())
-        return stable_hash(*folders, self._watched, self.graph, *map(sorted, self.excluded))
+        excluded = sorted(str(entry) for entries in self.excluded for entry in entries)
+        return stable_hash(*folders, self._watched, self.graph, *excluded)
 
     def account(self) -> list[str]:
         """What was read from the folders, and what was passed over."""

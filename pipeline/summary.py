@@ -68,8 +68,8 @@ class SourceTotals:
         cut, alike = count_cut(self.long_texts, words)
         if cut:
             ledger.notes.append(
-                f"{cut:,} texts have over {KEPT_TOKENS} words, so the model cuts them short, and "
-                f"can then no longer tell {alike:,} of them apart. Training counts by tokens."
+                f"{cut:,} texts have over {KEPT_TOKENS} words or marks, so the model cuts them, "
+                f"and can then no longer tell {alike:,} of them apart. Training counts by tokens."
             )
         return SourceReport(
             counts,

@@ -12,7 +12,7 @@ from pipeline.ledger import Ledger
 from pipeline.settings import Settings
 from schemas.files import File
 from schemas.picture_ids import PictureId, content_id
-from schemas.pictures import BadPicture, encode_stored, open_picture
+from schemas.pictures import BadPicture, encode_stored, open_picture, pixel_digest
 from schemas.records import Record
 from schemas.threads import parallel
 
@@ -45,6 +45,7 @@ class Planning:
 class Stored(NamedTuple):
     jpeg: bytes
     id: PictureId  # of the original file, by which evaluation knows it under any name
+    pixel_digest: int | None
 
 
 @dataclass(frozen=True)
@@ -61,10 +62,12 @@ class Workshop:
     def store(self, picture: Image.Image) -> bytes:
         return encode_stored(picture, self.settings.image_size, self.settings.jpeg_quality)
 
-    def store_file(self, file: File | bytes) -> Stored | BadPicture:
+    def store_file(self, file: File | bytes, with_digest: bool = False) -> Stored | BadPicture:
         try:
             original = file.read_picture() if isinstance(file, File) else file
-            return Stored(self.store(open_picture(original)), content_id(original))
+            picture = open_picture(original)
+            digest = pixel_digest(picture) if with_digest else None
+            return Stored(self.store(picture), content_id(original), digest)
         except BadPicture as fault:
             return BadPicture(str(fault))  # without the frames, which hold the picture
 

@@ -8,6 +8,7 @@ One that replaces a finished build is staged apart, and moves into place once it
 import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import get_args
 
 import msgspec
@@ -18,7 +19,7 @@ from pipeline.sources import GRAPH
 from schemas import storage
 from schemas.errors import require
 from schemas.manifest import MANIFEST, TABLES, Manifest, Shard, read_manifest
-from schemas.outputs import not_ours
+from schemas.outputs import check_replaceable, not_ours
 from schemas.records import Kind
 from schemas.versioned import write_json
 
@@ -118,7 +119,7 @@ class Workspace:
         )
         for shard in finished.shards:
             if storage.size(url := storage.join(self.url, shard.path)) not in (None, shard.bytes):
-                raise not_ours(url)
+                check_replaceable(url, partial(_starts_as, shard))
         for name, sha256 in finished.tables.items():
             if (
                 storage.exists(url := storage.join(self.url, name))
@@ -204,6 +205,12 @@ class Workspace:
         for name in (ERROR, AGENDA, DONE, CLAIMS):
             storage.remove_file(self.scratch(name))
         storage.remove_if_empty(self.scratch())
+
+
+def _starts_as(shard: Shard, url: str) -> bool:
+    """A shard that was cut short still starts with one of its keys."""
+    key = f"{shard.source}-{shard.kind}-".encode()
+    return storage.read_bytes(url, 0, len(key)) == key
 
 
 def _files_of(manifest: Manifest) -> list[str]:

@@ -12,6 +12,8 @@ from schemas.errors import UserError, require
 from schemas.files import File, is_litter, printable
 from schemas.hashing import stable_hash
 
+UNCOMPRESSED = (".bmp", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm")  # so sizes tell nothing
+
 
 class Folder:
     """Every file below a folder, with zips opened up. Names start with the folder's own.
@@ -111,14 +113,15 @@ def _order(file: File) -> tuple[int, bool, str]:
 
 def without_copies(files: Iterable[File]) -> tuple[list[File], list[File]]:
     """The files, and apart from them the members of archives that also lie unpacked."""
-    kept, copies, places = [], [], set[tuple[str, int]]()
+    kept, copies, places = [], [], dict[tuple[str, int], File]()
     for file in sorted(files, key=lambda file: file.start is not None):
-        own = {(file.unpacked_name, file.size), (file.name_beside_archive, file.size)}
-        if places.isdisjoint(own):
-            kept.append(file)
-            places.add((file.unpacked_name, file.size))
-        else:
+        names = (file.unpacked_name, file.name_beside_archive) if file.start is not None else ()
+        twin = next(filter(None, (places.get((name, file.size)) for name in names)), None)
+        if twin and (not file.name.lower().endswith(UNCOMPRESSED) or twin.read() == file.read()):
             copies.append(file)
+        else:
+            kept.append(file)
+            places[file.unpacked_name, file.size] = file
     return kept, copies
 
 

@@ -14,9 +14,9 @@ def not_ours(url: str) -> UserError:
 
 
 def check_replaceable(url: str, is_ours: Callable[[str], bool]) -> None:
-    """Refuses a folder, or a file with content that `is_ours` does not recognise."""
+    """Refuses what is no file, and a file with content that `is_ours` does not recognise."""
     fs, path = storage.locate(url)
     if storage.exists(url):
-        require(not fs.isdir(path), f"{url} is a folder. Give the name of a file.")
+        require(fs.isfile(path), f"{url} is a folder or a device. Give the name of a file.")
         if storage.size(url) and not is_ours(url):
             raise not_ours(url)

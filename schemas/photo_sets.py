@@ -6,7 +6,7 @@ folder decides as well as the name.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from schemas.errors import require
@@ -27,13 +27,15 @@ class PhotoSet(NamedTuple):
     def is_official(self, file: File) -> bool:
         return bool(re.fullmatch(self.official_folder, _folder_name(file), re.IGNORECASE))
 
-    def find(self, folder: Folder, more_files: Iterable[File] = ()) -> dict[int, File]:
+    def find(
+        self, folder: Folder, more_files: Iterable[File] = (), wanted: Container[int] | None = None
+    ) -> dict[int, File]:
         """The photos by id. Another folder that repeats ids of an official one is passed over."""
         groups: dict[str, dict[int, File]] = defaultdict(dict)
         matches = re.compile(self.file_name, re.IGNORECASE).fullmatch
         for file in (*folder.files, *more_files):
             place, _, name = file.name.rpartition("/")
-            if match := matches(name):
+            if (match := matches(name)) and (wanted is None or int(match[1]) in wanted):
                 groups[place][int(match[1])] = file
         photos: dict[int, File] = {}
         for place, group in sorted(groups.items(), key=lambda item: self._rank(item[1])):

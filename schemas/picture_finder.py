@@ -27,12 +27,13 @@ def find_images(
     here = {path: file for path in set(paths.values()) if (file := _outside(path, url))}
     matches: dict[str, Match] = {}
     # The folder is listed only if need be: a table of absolute paths may lie at the top of a disk.
-    for list_files in (lambda: folder().files + folder().hidden, lambda: folder().in_tars()):
-        left = {p for p in paths.values() if p not in matches and (has_flag or p not in here)}
-        if left:
-            index = _Index(without_copies(list_files())[0])
+    if left := {path for path in paths.values() if has_flag or path not in here}:
+        loose = {file.name.partition("/")[2]: file for file in (*folder().files, *folder().hidden)}
+        matches = {path: ([loose[path]], "") for path in left if path in loose}
+        if left := left - set(matches):
+            index = _Index(without_copies([*folder().files, *folder().in_tars()])[0])
             matches |= {path: found for path in left if (found := index.match(path, has_flag))}
-    doubtful = _doubtful(matches)
+    doubtful = _doubtful(matches, _plain(folder().name)) if matches else set()
     if matches:
         _note_unnamed(folder(), {file for files, _ in matches.values() for file in files})
 
@@ -65,6 +66,8 @@ class _Index:
         self._whole, self._endings = (defaultdict[str, list[File]](list) for _ in range(2))
         for file in files:
             names = set(map(_plain, (file.name, file.unpacked_name, file.name_beside_archive)))
+            # photos.zip often holds photos/, which is no part of the table's paths.
+            names |= {re.sub(r"^([^/]+/)\1", r"\1", name) for name in names}
             for name in {name.partition("/")[2] or name for name in names}:
                 self._whole[name].append(file)
             for ending in {ending for name in names for ending in _endings(name)}:
@@ -82,11 +85,11 @@ class _Index:
         return None
 
 
-def _doubtful(matches: dict[str, Match]) -> set[str]:
+def _doubtful(matches: dict[str, Match], folder_name: str) -> set[str]:
     """Paths that match only if a part that matters is dropped.
 
-    /old/sku7/main.jpg is not main.jpg where other rows put the folder at /old/, and cats/1.jpg and
-    dogs/1.jpg are not both 1.jpg.
+    /old/sku7/main.jpg is not main.jpg where other rows put the folder at /old/. /old/train/1.jpg is
+    not in val/ where others put that at /old/val/. cats/1.jpg and dogs/1.jpg are not both 1.jpg.
     """
     starts = {(start, bool(_ABSOLUTE.match(path))) for path, (_, start) in matches.items()}
     claims = Counter(file for file, start in {(m[0][0], m[1]) for m in matches.values()} if start)
@@ -94,7 +97,8 @@ def _doubtful(matches: dict[str, Match]) -> set[str]:
         path
         for path, (files, start) in matches.items()
         for shorter in (start.removesuffix(ending) for ending in _endings(start) if ending)
-        if (shorter, bool(_ABSOLUTE.match(path))) in starts or claims[files[0]] > 1
+        for rival in {shorter, f"{shorter}{folder_name}/"} - {start}
+        if (rival, bool(_ABSOLUTE.match(path))) in starts or claims[files[0]] > 1
     }
 
 

@@ -10,6 +10,7 @@ from cykooz_resizer import CropBox, FilterType, ResizeAlg, ResizeOptions, Resize
 from imagecodecs import jpeg8_decode, jpeg8_encode, png_decode, tiff_decode
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from xxhash import xxh3_64_intdigest
 
 Pixels = NDArray[np.uint8]  # height, width, RGB
 
@@ -29,6 +30,7 @@ MAX_PICTURE_BYTES = 256 * 10**6
 _NUDGE = 1e-5  # of a pixel
 _BICUBIC = ResizeAlg.convolution(FilterType.catmull_rom)  # the kernel of Pillow's BICUBIC
 _BIT_DEPTHS = (8, 10, 12, 14, 16, 24, 32)  # of sensors and scanners
+_OUTLIERS = 0.002  # the share at each end, such as hot pixels, that does not set the range
 _TO_UPRIGHT = {  # by EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -68,6 +70,15 @@ def looks_like_image(name: str) -> bool:
     return name.rstrip().lower().endswith(SUFFIXES)
 
 
+def is_readable_image(name: str) -> bool:
+    return name.rstrip().lower().endswith(READABLE_SUFFIXES)
+
+
+def pixel_digest(picture: Image.Image) -> int:
+    """Equal for equal pixels, whatever the file's format and metadata."""
+    return xxh3_64_intdigest(picture.tobytes(), seed=picture.width)
+
+
 def open_picture(data: bytes, upright: bool = True) -> Image.Image:
     """The image as a viewer shows it. Whatever the bytes are, it raises only BadPicture."""
     if not 0 < len(data) <= MAX_PICTURE_BYTES:
@@ -98,12 +109,15 @@ def _heif_format() -> str:
 
 def _with_low_bits(picture: ImageFile.ImageFile, data: bytes) -> Image.Image:
     """Pillow keeps the high byte of 16-bit colour, so a 12-bit scan would be black."""
-    is_deep = picture.mode in ("RGB", "RGBA") and any(";16" in str(t.args) for t in picture.tile)
-    if not is_deep or picture.format not in ("PNG", "TIFF"):
+    bits = getattr(picture, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, ())
+    is_deep = 16 in bits or any(";16" in str(tile.args) for tile in picture.tile)
+    if picture.mode not in ("RGB", "RGBA") or not is_deep or picture.format not in ("PNG", "TIFF"):
         return picture
     values = (png_decode if picture.format == "PNG" else tiff_decode)(data)
-    if values.shape[:-1] != (picture.height, picture.width):  # its channels lie apart
+    if values.ndim != 3:
         return picture
+    if sorted(values.shape[:2]) != sorted(picture.size):  # its channels lie apart
+        values = np.moveaxis(values, 0, 2)
     colours = 1 if values.shape[2] == 2 else 3  # any further channel is alpha
     parts = (part for part in (values[..., :colours], values[..., colours:]) if part.size)
     whole = Image.fromarray(np.dstack(list(map(_to_8_bits, parts))))
@@ -148,12 +162,14 @@ def _to_8_bits(values: np.ndarray) -> NDArray[np.uint8]:
     still look black, are stretched to fit.
     """
     finite = values[np.isfinite(values)] if values.dtype.kind == "f" else values
-    low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
+    sample = finite.ravel()[:: max(1, finite.size // 10**6) | 1] if finite.size else [0]
+    low, high = np.quantile(sample, [_OUTLIERS, 1 - _OUTLIERS], method="nearest").tolist()
+    low, high = min(low, 0), max(high, 0)
     tops = [1.0] * (values.dtype.kind == "f") + [2.0**bits - 1 for bits in _BIT_DEPTHS]
     top = next((top for top in tops if high <= top), high)
     if low < 0 or 0 < high < top / 8:
         top = high
-    scaled = (values.astype(np.float32) - low) * (255 / (top - low))
+    scaled = (values.astype(np.float32).clip(low, top) - low) * (255 / (top - low))
     return np.nan_to_num(scaled).clip(0, 255).round().astype(np.uint8)
 
 

@@ -29,7 +29,7 @@ class Entity(Struct, frozen=True, gc=False):
     texts: tuple[str, ...] = ()
     images: tuple[str, ...] = ()  # names of the record's members
     degree: int = 1  # how many of its graph's stored training triplets have it as an end, or 1
-    image_digest: int | UnsetType = UNSET  # the `content_id` of its image's original file
+    image_digest: int | UnsetType = UNSET  # the `pixel_digest` of its image, before resizing
 
 
 class Triplet(Struct, frozen=True, gc=False):

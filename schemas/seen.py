@@ -25,6 +25,7 @@ from schemas.picture_ids import PictureId
 from schemas.records import Entity, Subgraph, Triplet, Value
 from schemas.texts import text_key
 
+TEXTS_LOOKED_UP = 16  # of an entity
 Forms = tuple[int, ...]  # hashes of what the model can see of an entity
 Fact = tuple[Forms, str, Forms]
 
@@ -34,23 +35,24 @@ def text_hash(text: str) -> int:
     return xxh3_64_intdigest(text_key(text).encode())
 
 
-def forms_of(entity: Entity) -> Forms:
-    """Its first text and its image, which are what link prediction asks about.
+def forms_of(entity: Entity, texts: int) -> Forms:
+    """Its first `texts` and its image.
 
-    An image is known by its original file. A crop, and an image of format 1 or 2, by its id.
+    An image is known by its pixels. A crop, and an image of format 1 or 2, is known by its id.
     """
-    text = (text_hash(entity.texts[0]),) if entity.texts else ()
+    text = tuple(map(text_hash, entity.texts[:texts]))
     if not entity.images:
         return text
-    return *text, (entity.image_digest or xxh3_64_intdigest(entity.id.encode())) % 2**64
+    return *text, entity.image_digest or xxh3_64_intdigest(entity.id.encode())
 
 
-def facts_in(values: Iterable[Value]) -> Iterator[Fact]:
+def facts_in(values: Iterable[Value], texts: int = 1) -> Iterator[Fact]:
+    """A build lists each fact under its ends' first texts, and a look-up tries more of them."""
     for value in values:
         if isinstance(value, Triplet):
-            yield forms_of(value.head), value.relation, forms_of(value.tail)
+            yield forms_of(value.head, texts), value.relation, forms_of(value.tail, texts)
         elif isinstance(value, Subgraph):
-            nodes = list(map(forms_of, value.nodes))
+            nodes = [forms_of(node, texts) for node in value.nodes]
             yield from ((nodes[e.head], e.relation, nodes[e.tail]) for e in value.edges)
 
 
@@ -111,7 +113,7 @@ class Seen:
         Hashes that are `allowed` do not count. Visual Genome is split by photo, so there any
         crop of a known photo counts.
         """
-        hashes, owners = fact_hashes(facts_in(triplets))
+        hashes, owners = fact_hashes(facts_in(triplets, TEXTS_LOOKED_UP))
         is_known = np.isin(hashes, self.facts) & ~np.isin(hashes, allowed)
         photos = {
             number: (value.source, int(value.entities[0].id.split(":")[1]))

@@ -138,7 +138,10 @@ def committed(url: str, durable: bool = True) -> Iterator[Path]:
     If `durable`, that holds through a power cut too, at the cost of waiting for the disk.
     """
     fs, path = locate(url)
-    folder = os.path.dirname(path) if is_local(url) else None
+    folder = None
+    if is_local(url):
+        path = os.path.realpath(path)  # a link stays, and leads to the new file
+        folder = os.path.dirname(path)
     if folder:
         os.makedirs(folder, exist_ok=True)
     with (

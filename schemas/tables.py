@@ -14,6 +14,7 @@ TABLE_SUFFIX = r"\.(csv|tsv|txt|parquet)(\.gz)?"
 TABLE, SEPARATORS = f".*{TABLE_SUFFIX}", "\t;|,"  # the separators that are rarest in prose first
 WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 LINES_ABOVE_HEADER, LONGEST_HEADER, MAX_TABLE_BYTES = 20, 20_000, 2 * 10**9
+csv.field_size_limit(MAX_TABLE_BYTES)  # a text that is too long costs only its own row
 
 Columns = Mapping[str, Sequence[str]]  # each role's headings, the surest first; see `_places`
 _IMAGE = "picture photo image_path image_name image_file filepath file_path filename file_name"
@@ -66,10 +67,10 @@ class Table:
         top = [_sniff(line[:LONGEST_HEADER]) for line in self._lines[:LINES_ABOVE_HEADER]]
         fits = [n for n, (_, cells) in enumerate(top) if len(cells) == width and any(cells[1:])]
         above_data = top[: fits[0] + 1] if fits and is_ordered else top
-        scores = [(self._known(cells), len(cells), -n) for n, (_, cells) in enumerate(above_data)]
-        known, _, line = max(scores, default=(0, 0, 0))
-        if known > bool(width):  # where there need be no header, one known word may be data
-            (self._separator, self.header), self._start = top[-line], 1 - line
+        # Where there need be no header, one known word may be data. A title may have one too.
+        if known := [n for n, (_, row) in enumerate(above_data) if self._known(row) > bool(width)]:
+            line = max(known, key=lambda n: len(top[n][1]))
+            (self._separator, self.header), self._start = top[line], line + 1
         elif fits:
             self._separator = top[fits[0]][0]
             rests = (line.partition(self._separator)[2] for line in self._lines)
@@ -133,7 +134,7 @@ class Table:
     def _text_rows(self) -> Iterator[tuple[str, list[str]]]:
         """Spreadsheets quote cells. Scripts that write tabs do not, yet a text may start with "."""
         lines, mark, number = self._lines[self._start :], self._separator, self._start + 1
-        whole = (x.count(mark) == self._width - 1 or not x.strip(f"{mark} \n") for x in lines)
+        whole = (x.count(mark) == self._width - 1 for x in lines if '"' in x)
         is_plain = mark in "\t|" and self._width > 1 and all(whole)
         quotes: Any = csv.QUOTE_NONE if is_plain else csv.QUOTE_MINIMAL
         rows = csv.reader(lines, delimiter=mark, quoting=quotes, skipinitialspace=True, strict=True)
@@ -155,6 +156,7 @@ class Table:
             for number, row in enumerate((r for batch in batches for r in batch.to_pylist()), 1):
                 values = [row.get(name) for name in self.header]
                 values += [value for value in values if isinstance(value, list | dict | bytes)]
+                values = [int(v) if isinstance(v, float) and v.is_integer() else v for v in values]
                 cells = ["" if v is None or v != v else str(v).strip() for v in values]
                 yield f"row {number}", cells
 

@@ -17,7 +17,7 @@ from test_task_readers import read, summary
 
 from pipeline.synthetic.formats import pack, write_world
 from schemas.errors import UserError
-from schemas.folders import Folder
+from schemas.folders import Folder, without_copies
 from schemas.picture_finder import find_images
 from trainer import embed
 
@@ -200,12 +200,39 @@ def test_a_class_may_be_called_train(tmp_path):
         (["a/val/x/1.png", "a/val/y/1.png", "b/val/x/1.png"], "could each be the split"),
         (["seg_a/x/1.png", "seg_a/y/1.png", "seg_b/x/1.png"], "or a folder of classes"),
         (["train/x/1.png", "train/y/1.png", "val/images/1.png"], "Sort them into class folders"),
-        (["train/1.png", "val/1.png"], "no class folders"),
+        (["a/a/x/1.png", "a/a/y/1.png", "b/b/x/1.png"], "or a folder of classes"),
+        (["train/1.png", "val/1.png", "unlabelled/1.png"], "no class folders"),
     ],
 )
 def test_class_folders_with_two_readings_are_refused(tmp_path, names, cause):
     with pytest.raises(UserError, match=cause):
         classes_of(photos(tmp_path / "data", *names))
+
+
+def test_the_parts_of_a_download_are_not_the_classes(tmp_path):
+    for part in (1, 2):
+        members = {f"pets/{name}/{part}.png": photo(part) for name in ("cat", "dog")}
+        write(tmp_path / f"pets-00{part}.zip", pack(".zip", members))
+    assert classes_of(tmp_path) == ("all", ["cat", "cat", "dog", "dog"])
+
+
+def test_loose_depth_maps_do_not_stand_in_for_packed_photos(tasks, tmp_path):
+    expected, flickr = summary(read("retrieval", tasks / "flickr")), tasks / "flickr"
+    write(tmp_path / "images.tar", pack(".tar", contents(flickr, "*/*.jpg")))
+    shutil.copy(flickr / "dataset_flickr30k.json", tmp_path)
+    for name in [*(f"depth/{path.name}" for path in flickr.glob("*/*.jpg")), "a/1.jpg"]:
+        write(tmp_path / name, MASK)
+    write(tmp_path / "b/1.jpg", b"another")
+    assert summary(read("retrieval", tmp_path)) == expected
+    table = write(tmp_path / "t.csv", "image,text\n200000.jpg,x\ndepth/200001.jpg,y\n")
+    assert "could be" in read("retrieval", table).skipped[0].reason
+
+
+def test_uncompressed_images_of_one_name_and_size_are_not_taken_for_copies(tmp_path):
+    first, second = (encoded(Image.new("RGB", (9, 9), c), "BMP") for c in ("red", "blue"))
+    write(tmp_path / "1.bmp", first)
+    write(tmp_path / "day2.zip", pack(".zip", {"1.bmp": second}))
+    assert len(without_copies(Folder(str(tmp_path)).files)[0]) == 3
 
 
 def test_a_loose_image_hides_no_tar_and_an_unpacked_one_counts_once(tmp_path):
@@ -259,6 +286,14 @@ def test_a_longer_path_is_not_bent_to_fit_another_image(tmp_path):
         "/old/sku1/main.png": photo(0),
         "a.png": photo(4),
     }
+
+
+def test_a_path_into_another_split_and_a_hidden_thumbnail_match_nothing(tmp_path):
+    folder = photos(tmp_path / "val", "1.png", "2.png", "img/a.png", "img/.thumbnails/a.png")
+    cells = ["/old/train/1.png", "/old/val/2.png", "a.png"]
+    found = find_images(cells, str(folder), lambda: Folder(str(folder)), has_flag=True)
+    assert "missing" in found[cells[0]]
+    assert [found[cell].read() for cell in cells[1:]] == [photo(1), photo(2)]
 
 
 def test_a_folder_gives_its_one_table_of_captions_and_never_one_of_two(tmp_path, capsys):

@@ -28,7 +28,7 @@ WORDINGS = [
     "\uff49tem {}, oak",
     "{} " + LONG + "x",
 ]
-WORDINGS += ["{} " + LONG + "y", "thing {}"]
+WORDINGS += ["{} " + LONG + "y", "thing {}", "{} " + "语" * 80 + "a", "{} " + "语" * 80 + "b"]
 
 
 def seen_pairs(shards, pattern):
@@ -51,7 +51,7 @@ def catalogue(folder, seed, products=120):
     random, entities, rows = Random(seed), [], []
     for n in range(products):
         kind = random.randrange(products // 3)
-        write(folder / f"{n}.png", photo(kind))
+        write(folder / f"{n}.png", photo(kind) + bytes(n % 3))  # other bytes, the same pixels
         text, image = random.choice(WORDINGS).format(kind), f"{n}.png"
         entities += [(f"P{n}", *random.choice([(text, ""), ("", image), (text, image)]))]
         entities += [(f"P{n}", f"also {kind}", "")] * (random.random() < 0.2)
@@ -118,14 +118,45 @@ def test_equal_photos_and_glosses_of_the_public_graphs_fall_on_one_side(loose, t
 
 
 def test_texts_that_are_cut_short_are_counted_and_so_are_those_made_equal(tmp_path, capsys):
-    hundred_tokens = "7" * 100  # and one word
-    heads = [LONG + "a", LONG + "b", "a " + LONG, hundred_tokens + "1", hundred_tokens + "2", "cup"]
+    hundred_tokens = "7" * 100
+    heads = [
+        LONG + "a",
+        LONG + "b",
+        "a " + LONG,
+        hundred_tokens + "1",
+        hundred_tokens + "2",
+        "qz" * 99,
+    ]
     table = write(tmp_path / "g.csv", saved([HEADER, *((head, "is", "x") for head in heads)]))
     shards = build_graph(table, tmp_path / "shards", "--held-out=0")
-    assert "3 texts have over 75 words" in (note := report(shards, "graph")["notes"][-1])
-    assert "tell 2 of them apart" in note
+    assert "5 texts have over 75 words" in (note := report(shards, "graph")["notes"][-1])
+    assert "tell 4 of them apart" in note
     train.main(flags(shards, tmp_path / "run", steps=1))
-    assert "cuts 5 texts short, and can then no longer tell 4" in capsys.readouterr().err
+    assert "cuts 6 texts short, and can then no longer tell 4" in capsys.readouterr().err
+
+
+def test_texts_that_only_start_alike_are_split_apart(tmp_path):
+    start = "A high resolution studio photograph on a plain white background that shows the product"
+    rows = [(f"{start} called item {n}", "is", "red") for n in range(60)]
+    table = write(tmp_path / "g.csv", saved([HEADER, *rows]))
+    assert (
+        5
+        < len(records(build_graph(table, tmp_path / "out", "--held-out=0.3"), "held_out/*/*"))
+        < 35
+    )
+
+
+def test_a_trained_fact_is_known_under_another_first_text(tmp_path, capsys):
+    for name, order in (("first", ("name", "alias")), ("other", ("alias", "name"))):
+        texts = [(f"p{n}", f"{word} {n}") for n in range(30) for word in order]
+        write(tmp_path / name / "entities.csv", saved([("id", "text"), *texts]))
+        rows = [(f"p{n}", "is", "red") for n in range(30)]
+        write(tmp_path / name / "facts.csv", saved([HEADER, *rows]))
+    train.main(
+        flags(build_graph(tmp_path / "first", tmp_path / "a", "--held-out=0"), tmp_path / "run", 1)
+    )
+    other = build_graph(tmp_path / "other", tmp_path / "b", "--held-out=0.5")
+    assert "was trained on all" in refusal(links, capsys, other, f"--checkpoint={tmp_path}/run")
 
 
 def test_exclude_keeps_an_own_graphs_images_out_and_their_copies_too(tmp_path):
@@ -135,7 +166,10 @@ def test_exclude_keeps_an_own_graphs_images_out_and_their_copies_too(tmp_path):
     rows = [(name, "shows", "a barn") for name in [*names[:-1], "p1"]]
     write(tmp_path / "in/facts.csv", saved([HEADER, *rows]))
     write(tmp_path / "in/entities.csv", "id,text,image\np1,a lamp,c.png\n")
-    listing = write(tmp_path / "out.txt", "A.PNG\nD:\\old\\sub\\b.png\ncoco:7 # test\nc.png\n")
+    write(tmp_path / "tests/same-as-c.png", photo(4))
+    listing = write(
+        tmp_path / "out.txt", "A.PNG\nD:\\old\\sub\\b.png\ncoco:7 \ntests/same-as-c.png\n"
+    )
     shards = build_graph(
         tmp_path / "in", tmp_path / "shards", "--held-out=0", f"--exclude={listing}"
     )
@@ -203,7 +237,7 @@ def test_a_text_task_leaves_out_what_was_trained_on(tmp_path, capsys):
     capsys.readouterr()
     evaluate.main([*task, f"--checkpoint={run}", "--json"])
     result = json.loads(capsys.readouterr().out)
-    assert (result["items"], result["seen_items"]) == (1, 2)
+    assert (result["items"], result["seen_items"], result["may_include_seen"]) == (1, 2, False)
     assert "texts of all 2" in refusal(
         evaluate.main, [*task, f"--checkpoint={run}", "--split=train"]
     )
@@ -217,3 +251,15 @@ def test_a_trained_image_of_any_source_is_known_under_another_name(loose, tmp_pa
     table = write(tmp_path / "mine/t.csv", "image,text\na.jpg,x\n")
     words = ["retrieval", f"--data={table}", f"--checkpoint={tmp_path}/run"]
     assert "pictures of all 1" in refusal(evaluate.main, words)
+
+
+def test_a_text_task_says_when_an_earlier_format_hides_what_was_trained_on(tasks, tmp_path, capsys):
+    shutil.unpack_archive(ROOT / "tests/formats/2.zip", tmp_path)
+    for description in (
+        tmp_path / "export/knowledge_clip.json",
+        *tmp_path.rglob("checkpoint.json"),
+    ):
+        edit_json(description, lambda about: about.update(tasks=["glue/RTE"]))
+    for model in ("run", "export"):
+        evaluate.main(["glue", f"--data={tasks}/glue/RTE", f"--checkpoint={tmp_path / model}"])
+        assert "NOT KNOWN TO BE CLEAN" in capsys.readouterr().out

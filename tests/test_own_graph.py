@@ -169,6 +169,8 @@ def test_without_a_split_each_pair_falls_on_one_side(tmp_path):
         ("g.csv", "Source,Target,Type\na,b,Directed\n", [], "relation could be"),
         ("g.csv", "item,relation,thing,start,end\na,is,b,1,2\n", [], "'start', or 'item'"),
         ("g.csv", "entity,property,value,source\na,is,b,wiki\n", [], "'source', or 'entity'"),
+        ("g.csv", "drug,relation,target,source\na,is,b,wiki\n", [], "'source', or 'drug'"),
+        ("g.csv", "id,property,value,source\na,is,b,wiki\n", [], "'source', or 'id'"),
         ("g.txt", "2\n0 1 0\n2 1 0\n", IN_ORDER, "spaces do not"),
         ("g.csv", ONE_FACT, ["--hard-negatives"], "only for visual_genome"),
         ("g.csv", "a,b\nc,d\n", [], "needs a header row"),
@@ -271,6 +273,13 @@ def test_three_bare_files_are_a_benchmark_only_with_the_relation_in_the_middle(t
 )
 def test_an_entity_table_is_not_guessed_at_either(tmp_path, entities, cause):
     assert cause in refusal(build, shop(tmp_path / "in", ONE_FACT, entities), tmp_path / "shards")
+
+
+def test_a_description_that_ends_in_a_file_name_costs_no_fact(tmp_path):
+    entities = "id,name,description\na,logo pack,Our logo as a vector file named logo.svg\n"
+    shards = build(shop(tmp_path / "in", ONE_FACT, entities), tmp_path / "shards", "--held-out=0")
+    assert facts(shards, "graph") == [("logo pack", "is", "b")]
+    assert [row["reason"] for row in rejects(shards)] == ["text_is_file_name"]
 
 
 def test_a_file_name_is_never_a_text(tmp_path):

@@ -1,6 +1,7 @@
 """A command replaces or deletes only what it wrote, and trusts only what it can check."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -83,6 +84,8 @@ def test_a_single_file_replaces_only_its_own_kind(tasks, shards, tmp_path):
         assert "notes.txt is in the way" in refusal(main, [*words, str(notes)])
         for _ in range(2):
             main([*words, str(tmp_path / f"own-{number}")])
+    os.mkfifo(tmp_path / "pipe")
+    assert "or a device" in refusal(inspect, ["report", str(shards), f"--output={tmp_path}/pipe"])
     saved = write(tmp_path / "saved/coco-pairs-00000-000001.jpg", "mine")
     show = ["show", str(shards), saved.stem, f"--save={saved.parent}"]
     assert "in the way" in refusal(inspect, show)
@@ -141,6 +144,42 @@ def test_overwrite_in_a_bucket(graph, s3, tmp_path):
     python("-m", "pipeline.build", *words, env=s3.env)
     fresh = contents(build_graph(graph, tmp_path / "new", "--image-size=32"))
     assert download(s3, "twice") == fresh | {"a.txt": b"mine"}
+
+
+def test_overwrite_replaces_a_build_whose_shard_was_cut(graph, tmp_path):
+    whole, shard = contents(build_graph(graph, tmp_path)), tmp_path / "graph/triplets-00000.tar"
+    write(shard, shard.read_bytes()[:700])
+    assert contents(build_graph(graph, tmp_path, "--overwrite")) == whole
+
+
+def test_an_export_that_is_killed_between_two_files_is_finished(tuned, tmp_path, monkeypatch):
+    command, rename = [f"--checkpoint={tuned}", f"--output={tmp_path}"], os.replace
+
+    def failing(draft, path):
+        if path.endswith("open_clip_config.json"):
+            raise OSError("killed")
+        rename(draft, path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", failing)
+        refusal(export.main, command)
+    assert (tmp_path / "trained_facts.parquet").exists()
+    export.main(command)
+    assert len(contents(tmp_path)) == 5 and api.load(tmp_path).core.equals_clip()
+
+
+def test_a_run_prunes_no_copy_or_link_and_a_failed_one_claims_nothing(shards, tmp_path):
+    run, steps = tmp_path / "run", tmp_path / "run/checkpoints"
+    refusal(train.main, [*flags(shards, run), "--init=nowhere"])
+    assert not run.exists()
+    command = [*flags(shards, run, steps=4), "--save-every=1", "--batch-size=4"]
+    train.main([*command, "--keep=4"])
+    shutil.rmtree(steps / "step-00000004")
+    shutil.copytree(steps / "step-00000002", steps / "step-00000000")
+    (steps / "step-00000001").symlink_to((steps / "step-00000001").rename(tmp_path / "best"))
+    best = contents(tmp_path / "best")
+    train.main([*command, "--keep=1"])
+    assert checkpoints.saved_steps(str(run)) == [0, 1, 4] and contents(tmp_path / "best") == best
 
 
 HOLD = """

@@ -69,6 +69,15 @@ def test_twelve_bit_colour_in_a_sixteen_bit_file_is_not_black(encode, alpha):
     assert fit(open_picture(encode(values)), 16)[8, 8].tolist() == [255, 128, 0]
 
 
+def test_an_outlier_or_an_unusual_layout_does_not_make_a_deep_image_black():
+    hot, no_data = np.full((50, 40), 512, np.uint16), np.full((50, 40), 0.5, np.float32)
+    hot[0, 0], no_data[0, 0] = 65535, 1e20
+    planes = np.full((3, 50, 40), 2048, np.uint16)
+    files = [encoded(Image.fromarray(hot), "PNG"), encoded(Image.fromarray(no_data), "TIFF")]
+    files.append(imagecodecs.tiff_encode(planes, photometric="rgb", planarconfig="separate"))
+    assert [fit(open_picture(file), 16)[8, 8].tolist() for file in files] == [[128] * 3] * 3
+
+
 @given(st.integers(0, 10**6))
 @pytest.mark.filterwarnings("ignore")
 def test_damaged_exif_data_raises_nothing_but_a_labelled_fault(seed):

@@ -39,6 +39,22 @@ def test_tables_as_people_save_them(tmp_path, text):
     assert rows(tmp_path / "t.csv", text) == EXPECTED
 
 
+def test_a_short_row_does_not_make_a_scripts_quotation_marks_join_rows(tmp_path):
+    text = 'image\ttext\tnote\na\t"Best\tx\nb\ta cat\nc\tof 12"\tx\n'
+    assert rows(tmp_path / "t.tsv", text) == [("a", '"Best'), ("b", "a cat"), ("c", 'of 12"')]
+
+
+def test_a_row_of_known_words_is_not_the_header(tmp_path):
+    text = "filename,caption,kind\nphoto,text,file\n"
+    assert rows(tmp_path / "t.csv", text) == [("photo", "text")]
+
+
+def test_pandas_whole_floats_and_nan_in_parquet(tmp_path):
+    table = pa.table({"image": [1.0, 2.5], "text": [float("nan"), None]})
+    pq.write_table(table, tmp_path / "t.parquet")
+    assert rows(tmp_path / "t.parquet") == [("1", ""), ("2.5", "")]
+
+
 def test_parquet(tmp_path):
     images, texts = zip(*EXPECTED, strict=True)
     pq.write_table(pa.table({"Caption": texts, "path": images}), tmp_path / "t.parquet")

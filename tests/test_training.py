@@ -129,6 +129,8 @@ def test_the_cpu_recipe_leaves_the_towers_and_unseen_pictures_alone(world, tmp_p
     assert after["relation_accuracy"] > before["relation_accuracy"]
     command = [*flags(shards, tmp_path / "more"), *recipe, f"--checkpoint={run}"]
     assert "has the full fusion" in refusal(train.main, command)
+    command = [*flags(shards, tmp_path / "more"), "--fusion=full", f"--checkpoint={tmp_path}"]
+    assert "has the small fusion" in refusal(train.main, command)
 
 
 def test_a_diverged_run_stops_and_saves_nothing_broken(shards, tmp_path):

@@ -21,8 +21,8 @@ FORMAT_VERSION = 3
 DESCRIPTION = "checkpoint.json"  # written last: a folder without it is an unfinished save
 WEIGHTS, MOMENTS = "model.safetensors", "optimizer.safetensors"
 FILES = (DESCRIPTION, WEIGHTS, MOMENTS, TRAINED_PICTURES, TRAINED_FACTS)
-RUN_RECORD = ".knowledge-clip-run.json"  # in a run's folder: the steps that it has saved
-UNKNOWN_DATA = "unknown"
+RUN_RECORD = "knowledge_clip_run.json"  # in a run's folder: the steps that it is saving or pruning
+UNKNOWN_DATA, UNKNOWN_TEXTS = "unknown", "unknown texts"
 
 
 class Description(Struct):
@@ -32,17 +32,18 @@ class Description(Struct):
     run: dict[str, Any]  # the data and the settings, which a resumed run must repeat
     tasks: list[str] = []  # those that it was fine-tuned on, in order
     # What it was trained on whose facts it cannot list, since that was stored before format 3:
-    # the checksums of builds, or UNKNOWN_DATA.
+    # the checksums of builds, UNKNOWN_DATA, or UNKNOWN_TEXTS of a text task.
     unlisted_data: list[str] = []
     files: dict[str, str] = {}  # name to SHA-256
 
     def changes_in(self, settings: dict[str, Any]) -> list[str]:
         """How these settings differ from its run's, by flag."""
-        unrecorded = ["class_names_content"] * (self.format_version < 3)
+        passed_over = ["class_names_content"] * (self.format_version < 3)  # it was not recorded
+        passed_over += ["tower_lr"] * (settings["freeze"] == "both")  # where it has no effect
         return [
             f"--{name.replace('_', '-')} was {self.run.get(name)} and is now {value}"
             for name, value in settings.items()
-            if self.run.get(name) != value and name not in unrecorded
+            if self.run.get(name) != value and name not in passed_over
         ]
 
 
@@ -79,10 +80,14 @@ def describe(folder: str) -> Description:
         about.run |= {"fusion": "full", "reverse": False}
     if about.format_version < 3:
         has_parent = about.run.get("init") or about.run.get("checkpoint")
-        about.unlisted_data = list(
-            filter(None, [about.run.get("shards"), has_parent and UNKNOWN_DATA])
-        )
+        unlisted = about.run.get("shards"), has_parent and UNKNOWN_DATA
+        about.unlisted_data = [*filter(None, unlisted), *unlisted_texts(about.tasks)]
     return about
+
+
+def unlisted_texts(tasks: list[str]) -> list[str]:
+    """For a model of an earlier format, which does not list the texts of its tasks."""
+    return [UNKNOWN_TEXTS] if any(task.startswith("glue") for task in tasks) else []
 
 
 def _read(folder: str, name: str) -> dict[str, torch.Tensor]:

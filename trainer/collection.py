@@ -13,6 +13,7 @@ from schemas.errors import require
 from schemas.files import File
 from schemas.locks import sole_writer
 from schemas.outputs import check_replaceable
+from schemas.pictures import looks_like_image
 from schemas.tables import PICTURES_AND_TEXTS
 from trainer.embedding import answer
 from trainer.hardware import default_device, inference_precision
@@ -120,4 +121,6 @@ def _items(sources: Sources) -> Iterator[Item | Skip]:
             file = files[name]
             yield Skip(place, file) if isinstance(file, str) else (name, file)
         if text := cells.get("text"):
-            yield text, None
+            yield (
+                Skip(place, "its text is a file's name") if looks_like_image(text) else (text, None)
+            )

@@ -22,13 +22,14 @@ FORMAT_VERSION = 2
 DESCRIPTION, WEIGHTS = "knowledge_clip.json", "open_clip_model.safetensors"
 OPEN_CLIP_CONFIG = "open_clip_config.json"
 FILES = (DESCRIPTION, WEIGHTS, OPEN_CLIP_CONFIG, TRAINED_PICTURES, TRAINED_FACTS)
+PENDING = "knowledge_clip_pending.json"  # the hashes of old and new files, while they change places
 
 
 class Description(Struct):
     format_version: int
     model: ModelConfig
     tasks: list[str]
-    unlisted_data: list[str] = msgspec.field(default_factory=lambda: [checkpoints.UNKNOWN_DATA])
+    unlisted_data: list[str] = []  # as in a checkpoint
     files: dict[str, str] = {}  # name to SHA-256
 
 
@@ -37,7 +38,10 @@ def is_export(url: str) -> bool:
 
 
 def describe(url: str) -> Description:
-    return read_versioned(storage.join(url, DESCRIPTION), Description, FORMAT_VERSION)
+    about = read_versioned(storage.join(url, DESCRIPTION), Description, FORMAT_VERSION)
+    if about.format_version == 1:
+        about.unlisted_data = [checkpoints.UNKNOWN_DATA, *checkpoints.unlisted_texts(about.tasks)]
+    return about
 
 
 def check_folder(url: str, overwrite: bool) -> None:
@@ -47,12 +51,25 @@ def check_folder(url: str, overwrite: bool) -> None:
         not (checkpoints.latest(url) or names & {checkpoints.DESCRIPTION, checkpoints.RUN_RECORD}),
         f"{url} holds a run or a checkpoint, which an export would hide. Choose another --output.",
     )
-    require(overwrite or not names, f"{url} is not empty. Pass --overwrite, or choose another.")
-    hashes = describe(url).files if DESCRIPTION in names else None
-    for name in sorted(names.intersection(FILES)):
-        file = storage.join(url, name)
-        if hashes is None or (name in hashes and storage.sha256(file) != hashes[name]):
-            raise not_ours(file)
+    if PENDING in names:  # an export was stopped in its last moment
+        ours = msgspec.json.decode(storage.read_bytes(storage.join(url, PENDING)), type=list[str])
+        foreign = [name for name, found in _hashes(url).items() if found not in ours]
+    else:
+        require(overwrite or not names, f"{url} is not empty. Pass --overwrite, or choose another.")
+        foreign = list(names.intersection(FILES))
+        if DESCRIPTION in names and (listed := describe(url).files):
+            foreign = [
+                name for name, found in _hashes(url).items() if listed.get(name, found) != found
+            ]
+        elif DESCRIPTION in names:  # format 1 has no hashes, and no table of facts
+            foreign = list(names & {TRAINED_FACTS})
+    if foreign:
+        raise not_ours(storage.join(url, min(foreign)))
+
+
+def _hashes(url: str) -> dict[str, str]:
+    present = set(storage.list_names(url)).intersection(FILES)
+    return {name: storage.sha256(storage.join(url, name)) for name in present}
 
 
 def write(
@@ -62,15 +79,21 @@ def write(
     config = about.model
     preprocess = {"mean": config.mean, "std": config.std, "size": config.image_size}
     settings = {"model_cfg": config.clip, "preprocess_cfg": preprocess}
-    with sole_writer(url), ExitStack() as stack:
+    with sole_writer(url):
         check_folder(url, overwrite)
         storage.remove_drafts(url)
-        drafts = {n: stack.enter_context(storage.committed(storage.join(url, n))) for n in FILES}
-        write_tensors(str(drafts[WEIGHTS]), weights)
-        for name, data in {OPEN_CLIP_CONFIG: _json(settings), **seen.encode()}.items():
-            drafts[name].write_bytes(data)
-        about.files = {name: storage.sha256(str(drafts[name])) for name in FILES[1:]}
-        drafts[DESCRIPTION].write_bytes(_json(about))
+        with ExitStack() as stack:
+            drafts = {
+                n: stack.enter_context(storage.committed(storage.join(url, n))) for n in FILES
+            }
+            about.files = {WEIGHTS: write_tensors(str(drafts[WEIGHTS]), weights)}
+            for name, data in {OPEN_CLIP_CONFIG: _json(settings), **seen.encode()}.items():
+                drafts[name].write_bytes(data)
+                about.files[name] = storage.sha256(str(drafts[name]))
+            drafts[DESCRIPTION].write_bytes(_json(about))
+            new = [*about.files.values(), storage.sha256(str(drafts[DESCRIPTION]))]
+            storage.write_bytes(storage.join(url, PENDING), _json([*_hashes(url).values(), *new]))
+        storage.remove_file(storage.join(url, PENDING))
 
 
 def _json(value: object) -> bytes:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from schemas import storage
+from schemas.outputs import not_ours
 
 
 class Journal:
@@ -20,7 +21,10 @@ class Journal:
         self._path = Path(self._scratch.name, "log") if self._scratch else Path(path)
         lines = storage.read_bytes(url).splitlines(keepends=True) if storage.exists(url) else []
         whole = [line for line in lines if line.endswith(b"\n")]
-        kept = [line for line in whole if json.loads(line)["step"] <= last_step]
+        try:
+            kept = [line for line in whole if json.loads(line)["step"] <= last_step]
+        except (ValueError, KeyError, TypeError):
+            raise not_ours(url) from None
         storage.write_bytes(str(self._path), b"".join(kept))
 
     def append(self, rows: list[dict[str, Any]]) -> None:

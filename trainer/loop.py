@@ -47,6 +47,7 @@ def train(run: Run, trained: Trained, course: Course) -> None:
     prepare = partial(_pieces, course.prepare, *_division(run, execution.micro_batch_size))
     batches = load(prepare, range(run.first_step, recipe.steps), workers, world.device)
     saved_at = time.monotonic()
+    run.begin()
     with (
         closing(batches),
         _stop_requests() as stop,

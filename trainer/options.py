@@ -66,9 +66,9 @@ class Recipe:
     """How often a fusion layer's branch skips a sequence."""
     freeze: Literal["none", "image", "text", "both"] = "none"
     """Towers that do not train. With both, a CPU encodes each entity only once."""
-    fusion: Literal["full", "small"] = "full"
-    """For a model that starts from CLIP. small is one narrow layer, which can move the embedding
-    of a lone picture or text only a little."""
+    fusion: Literal["full", "small"] | None = None
+    """By default full, or the starting checkpoint's. small is one narrow layer, which can
+    move the embedding of a lone picture or text only a little."""
 
     def __post_init__(self) -> None:
         _at_least(self, 1, "steps", "batch_size")

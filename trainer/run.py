@@ -25,7 +25,8 @@ class Run(ExitStack):
         """`identity` is what else must be as it was for a run to resume, by flag name."""
         super().__init__()
         self.url, self.recipe, self.execution, self.world = url, recipe, execution, world
-        self._settings = msgspec.json.decode(msgspec.json.encode(identity | asdict(recipe)))
+        settings = identity | asdict(recipe) | {"fusion": recipe.fusion or "full"}
+        self._settings = msgspec.json.decode(msgspec.json.encode(settings))
         self.resumed: str | None = None
         self.first_step = 0
 
@@ -77,10 +78,15 @@ class Run(ExitStack):
             return load_trained(self.resumed)
         return load_trained(checkpoint, backbone, self.recipe.fusion)
 
+    def begin(self) -> None:
+        """Marks the folder as this run's, just before the first line of a log."""
+        if self.world.leads:
+            self._folder.write_record()
+
     def save(self, step: int, trained: Trained, optimizer: torch.optim.Optimizer) -> None:
         model, version = trained.model, checkpoints.FORMAT_VERSION
         history = trained.tasks, trained.unlisted_data
         about = checkpoints.Description(version, step, model.config, self._settings, *history)
         self._check_lock()
-        checkpoints.save(self._folder.claim(step), about, model, optimizer, trained.seen)
-        self._folder.prune(self.execution.keep)
+        with self._folder.saving(step, self.execution.keep) as folder:
+            checkpoints.save(folder, about, model, optimizer, trained.seen)

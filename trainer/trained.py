@@ -41,12 +41,12 @@ class Trained:
 
 
 def load_trained(
-    url: str | None, backbone: Backbone | None = None, fusion: str = "full"
+    url: str | None, backbone: Backbone | None = None, fusion: str | None = None
 ) -> Trained:
     """With no `url`, the plain CLIP of `backbone`."""
     backbone = backbone or Backbone()
     if url is None:
-        return _load_clip(backbone, fusion)
+        return _load_clip(backbone, fusion or "full")
     backbone.check_use_with(url)
     about: exports.Description | checkpoints.Description
     if folder := _export_folder(url):
@@ -61,9 +61,9 @@ def load_trained(
         PRESETS.get(backbone.name, backbone.backbone) in (None, model.config.backbone),
         f"{url} is a {model.config.backbone}, not --backbone {backbone.backbone}.",
     )
+    own_fusion = "small" if model.config.lone_radius else "full"
     require(
-        fusion == "full" or model.config.lone_radius,
-        f"{url} has the full fusion, not --fusion {fusion}.",
+        fusion in (None, own_fusion), f"{url} has the {own_fusion} fusion, not --fusion {fusion}."
     )
     return Trained(model, url, about.tasks, _read_seen(folder, about.files), about.unlisted_data)
 

@@ -1,6 +1,5 @@
 """Finds what is both held out and in training, by what the model sees: tokens and pixels."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from itertools import product
 from threading import Lock
@@ -11,6 +10,8 @@ from xxhash import xxh3_64_intdigest
 from schemas.records import Edge, Entity, Record, Subgraph, Triplet
 from schemas.seen import text_hash
 
+TEXTS_COMPARED = 64  # of each end of a record, which seldom holds more than 16
+
 
 class Overlap(NamedTuple):
     held_out_source: str
@@ -20,40 +21,48 @@ class Overlap(NamedTuple):
     is_same_fact: bool  # or else it has the same two ends, in either order
 
 
-class _Fact(NamedTuple):
-    source: str
-    key: str
-    relation: str
-    heads: frozenset[object]
-
-
 class HeldOut:
-    """All held-out triplets, indexed by each way to see their two ends."""
+    """All held-out triplets, each with the training records that have its two ends."""
 
     def __init__(self) -> None:
-        self._by_ends: dict[frozenset[object], list[_Fact]] = defaultdict(list)
+        self._facts: list[tuple[str, str, frozenset[object], str, frozenset[object]]] = []
         self._forms: set[object] = set()
+        # By two ends, and also by (head, relation, tail): the least training key of each source.
+        self._trained: dict[object, dict[str, str]] = {}
         self._lock = Lock()
 
     def add(self, key: str, record: Record) -> None:
         with self._lock:
             for heads, relation, tails in _facts(record):
+                self._facts.append((record.value.source, key, heads, relation, tails))
                 self._forms |= heads | tails
-                for ends in product(heads, tails):
-                    fact = _Fact(record.value.source, key, relation, heads)
-                    self._by_ends[frozenset(ends)].append(fact)
+                for head, tail in product(heads, tails):
+                    for view in _views(head, relation, tail):
+                        self._trained.setdefault(view, {})
 
-    def overlaps(self, key: str, record: Record) -> set[Overlap]:
-        """Those of one training record."""
+    def compare(self, key: str, record: Record) -> None:
+        """Takes in a training record, once all held-out ones have been added."""
         source = record.value.source
+        for heads, relation, tails in _facts(record) if self._forms else ():
+            for head, tail in product(heads & self._forms, tails & self._forms):
+                for view in (
+                    view for view in _views(head, relation, tail) if view in self._trained
+                ):
+                    with self._lock:
+                        self._trained[view][source] = min(key, self._trained[view].get(source, key))
+
+    def overlaps(self) -> set[Overlap]:
         return {
-            Overlap(
-                fact.source, fact.key, source, key, fact.relation == relation and h in fact.heads
-            )
-            for heads, relation, tails in (_facts(record) if self._forms else ())
-            for h, t in product(heads & self._forms, tails & self._forms)
-            for fact in self._by_ends.get(frozenset((h, t)), ())
+            Overlap(source, key, *training, isinstance(view, tuple))
+            for source, key, heads, relation, tails in self._facts
+            for head, tail in product(heads, tails)
+            for view in _views(head, relation, tail)
+            for training in self._trained[view].items()
         }
+
+
+def _views(head: object, relation: str, tail: object) -> tuple[object, object]:
+    return frozenset((head, tail)), (head, relation, tail)
 
 
 def _facts(record: Record) -> Iterator[tuple[frozenset[object], str, frozenset[object]]]:
@@ -69,4 +78,6 @@ def _forms(entity: Entity, record: Record) -> frozenset[object]:
     if record.value.source == "visual_genome":
         return frozenset([entity.id.rpartition(":")[0]])
     images = (xxh3_64_intdigest(record.members[name]) for name in entity.images)
-    return frozenset([(record.value.source, entity.id), *map(text_hash, entity.texts), *images])
+    return frozenset(
+        [(record.value.source, entity.id), *map(text_hash, entity.texts[:TEXTS_COMPARED]), *images]
+    )

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from functools import partial
 
 import msgspec
@@ -21,29 +20,22 @@ RECORDS_A_READ = 256
 FAULTS_SHOWN = 50
 
 
-@dataclass
-class Findings:
-    faults: list[str] = field(default_factory=list)
-    overlaps: list[Overlap] = field(default_factory=list)
-
-
 def verify_build(url: str) -> None:
     build = Build(url)
     faults = _count_faults(build.manifest)
     for name in build.manifest.tables:
         build.table_bytes(name)
     everything = list(build.shards())
-    held_out, overlaps = HeldOut(), list[Overlap]()
+    held_out = HeldOut()
     done = 0
     with progress("shards") as update, ThreadPoolExecutor() as pool:
         for first in (True, False):  # what is held out must be known before training is read
             shards = [item for item in everything if (item[0].kind == "held_out") == first]
-            for findings in pool.map(partial(_check_shard, build, held_out), shards):
-                faults += findings.faults
-                overlaps += findings.overlaps
+            for found in pool.map(partial(_check_shard, build, held_out), shards):
+                faults += found
                 done += 1
                 update(done, len(everything), "checked")
-    faults += _report_overlaps(overlaps, build)
+    faults += _report_overlaps(held_out.overlaps(), build)
     for fault in faults[:FAULTS_SHOWN]:
         say(fault)
     require(not faults, f"{url} failed verification with {len(faults):,} fault(s).")
@@ -51,7 +43,7 @@ def verify_build(url: str) -> None:
     print(f"{url} is sound: {len(everything):,} shards, {records:,} records.")
 
 
-def _report_overlaps(overlaps: list[Overlap], build: Build) -> list[str]:
+def _report_overlaps(overlaps: set[Overlap], build: Build) -> list[str]:
     """Prints each source's overlap, and returns as faults those that the build's own split made."""
     faults = []
     for source, report in build.manifest.sources.items():
@@ -59,19 +51,19 @@ def _report_overlaps(overlaps: list[Overlap], build: Build) -> list[str]:
         if own:
             leaked = {overlap.held_out_key for overlap in own}
             repeated = {overlap.held_out_key for overlap in own if overlap.is_same_fact}
+            supplied = " The split was supplied." if report.supplied_split else ""
             print(
                 f"{source}: {len(leaked):,} of {report.counts.dev + report.counts.test:,} held-out "
                 f"triplets overlap with training, such as {own[0].held_out_key} with "
                 f"{own[0].training_key}. {len(repeated):,} are the same fact to the model, and the "
-                "others have the same two ends."
-                + " The split was supplied."
-                * report.supplied_split
+                f"others have the same two ends.{supplied}"
             )
         faults += [
             f"{build.url}: {overlap.training_key} holds something that is held out, as "
             f"{overlap.held_out_key}."
             for overlap in own
-            if overlap.training_source == source and not report.supplied_split
+            if overlap.training_source == source
+            and not (report.supplied_split or overlap.is_same_fact)  # which has its ends too
         ]
     return faults
 
@@ -88,28 +80,28 @@ def _count_faults(manifest: Manifest) -> list[str]:
     ]
 
 
-def _check_shard(build: Build, held_out: HeldOut, item: tuple[Shard, range]) -> Findings:
+def _check_shard(build: Build, held_out: HeldOut, item: tuple[Shard, range]) -> list[str]:
     shard, numbers = item
-    url, findings, triplets = storage.join(build.url, shard.path), Findings(), 0
+    url, faults, triplets = storage.join(build.url, shard.path), [], 0
     try:
         build.check_size(shard)
         for start in range(0, len(numbers), RECORDS_A_READ):
             for key, record in build.read(numbers[start : start + RECORDS_A_READ]):
                 triplets += record.triplet_count
                 if fault := _record_fault(record, shard, build.manifest):
-                    findings.faults.append(f"{url}: {key} {fault}.")
+                    faults.append(f"{url}: {key} {fault}.")
                 elif shard.kind == "held_out":
                     held_out.add(key, record)
                 elif shard.kind != "pairs":
-                    findings.overlaps += held_out.overlaps(key, record)
+                    held_out.compare(key, record)
         require(triplets == shard.triplets, f"{url} has {triplets} triplets, not {shard.triplets}.")
         sha256 = storage.sha256(url)
         require(sha256 == shard.sha256, f"{url} is damaged: its SHA-256 is not the manifest's.")
     except UserError as error:
-        findings.faults.append(str(error))
+        faults.append(str(error))
     except msgspec.DecodeError as error:
-        findings.faults.append(f"{url} holds a record that breaks the schema: {error}")
-    return findings
+        faults.append(f"{url} holds a record that breaks the schema: {error}")
+    return faults
 
 
 def _record_fault(record: Record, shard: Shard, manifest: Manifest) -> str | None:

@@ -174,10 +174,13 @@ def _draw_edges(edges: pl.DataFrame, per_node: int, seed: int) -> pl.DataFrame:
 def _find_pictures(folder: Folder, wanted: set[str], planning: Planning) -> dict[str, File]:
     """Takes what is unpacked, and stages the rest: a compressed tar cannot seek."""
     files: dict[str, File] = {}
+    has_archive = bool(folder.matching("|".join(IMAGES_ARCHIVE)))
     for file in folder.files:
-        if (name := _stem(file.name)) in wanted:  # if two folders have it, the official one counts
-            is_official = file.name.endswith(f"/images/{name[:2]}/{file.basename}")
-            files[name] = file if is_official else files.get(name, file)
+        if (name := _stem(file.name)) in wanted:
+            if file.name.endswith(f"/images/{name[:2]}/{file.basename}"):  # the official place
+                files[name] = file
+            elif not has_archive:
+                files.setdefault(name, file)
     # A trial does not wait for 31 GB: nodes whose picture comes later go without.
     limit = planning.settings.limit and planning.settings.limit * MEMBERS_A_TRIAL_EDGE
     cut_short = False

@@ -16,11 +16,11 @@ class Drawn(NamedTuple):
     id: str
     part: Part
     degree: int = 1
-    digest: int | None = None  # of its image's file, where the shards have it
+    digest: int | None = None  # of its image's pixels, where the shards have it
 
     @property
     def identity(self) -> tuple[int, int, int, int]:
-        """What `losses.Ends` compares. Texts are known by their tokens, images by their file."""
+        """What `losses.Ends` compares. Texts are known by their tokens, images by their pixels."""
         is_text = isinstance(self.part, str)
         content = (
             seen_tokens(self.part) if isinstance(self.part, str) else (self.digest or self.id,)

@@ -20,6 +20,7 @@ class Comparison:
     items: int  # scored
     seen_items: int  # whose picture, or in a text task whose texts, either model was trained on
     includes_seen: bool
+    may_include_seen: bool  # a model of an earlier format does not list the texts that it saw
     truncated_texts: int
     indistinguishable_texts: int  # of those
     precision: str
@@ -42,6 +43,11 @@ class Comparison:
             notes.append(
                 f"Scored {self.items:,} items, and left out {self.seen_items:,} that a "
                 "model was trained on. This is not the official set; --include-seen scores that."
+            )
+        if self.may_include_seen:
+            notes.append(
+                "NOT KNOWN TO BE CLEAN: a model was fine-tuned on texts before 0.4.0, and does not "
+                "list them."
             )
         if self.skipped:
             notes.append(f"Skipped {len(self.skipped):,} items or files. --json lists them.")

@@ -10,6 +10,7 @@ from schemas.hashing import Hashes
 from schemas.reader import Build
 from schemas.records import Triplet
 from schemas.seen import Seen, fact_hashes, facts_in
+from trainer.checkpoints import UNKNOWN_TEXTS
 from trainer.evaluation.graphs import Fact, Graph
 from trainer.trained import Trained, build_checksum
 
@@ -38,7 +39,7 @@ def seen_facts(
 
 
 def unlisted_data_note(model: Trained, build: Build) -> str | None:
-    if set(model.unlisted_data) <= {build_checksum(build)}:
+    if set(model.unlisted_data) <= {build_checksum(build), UNKNOWN_TEXTS}:
         return None
     return (
         f"NOT KNOWN TO BE CLEAN: {model.name} may have been trained on other shards that hold "

@@ -10,6 +10,7 @@ from schemas.outputs import check_replaceable
 from schemas.pages import check_page_path
 from schemas.picture_ids import PictureId
 from schemas.seen import Seen, example_hashes
+from trainer.checkpoints import UNKNOWN_TEXTS
 from trainer.evaluation.comparison import Comparison
 from trainer.evaluation.examples import write_examples
 from trainer.evaluation.intervals import paired_intervals
@@ -80,6 +81,7 @@ def evaluate(
         items=len(task.examples),
         seen_items=seen,
         includes_seen=include_seen and seen > 0,
+        may_include_seen=not ids and UNKNOWN_TEXTS in ours.unlisted_data + theirs.unlisted_data,
         truncated_texts=cut,
         indistinguishable_texts=alike,
         precision=precision,

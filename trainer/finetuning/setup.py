@@ -48,16 +48,17 @@ def finetune(
         content = (
             (e.texts, e.label, e.file and _checksum_ids(e.file, task)) for e in task.examples
         )
-        identity = {
+        identity: dict[str, object] = {
             "data": f"{name} with checksum {stable_hash(*content):016x}",
-            "templates": data.templates,
-            "class_names": data.class_names,
-            "class_names_content": data.class_names and storage.sha256(data.class_names),
-            "answers": data.answers,
-            "labels_per_step": labels_per_step,
             "checkpoint": checkpoint,
             **start.identity(checkpoint),
         }
+        if name == "classification":
+            names_content = data.class_names and storage.sha256(data.class_names)
+            identity |= {"templates": data.templates, "class_names": data.class_names}
+            identity |= {"class_names_content": names_content, "labels_per_step": labels_per_step}
+        elif name == "vqa":
+            identity |= {"answers": data.answers, "labels_per_step": labels_per_step}
         run = stack.enter_context(Run(output, recipe, execution, world, **identity))
         if run.finished:
             return

@@ -8,10 +8,11 @@ import re
 from collections import defaultdict
 from collections.abc import Collection
 from functools import cache
+from posixpath import commonpath
 from typing import NamedTuple
 
 from schemas.errors import require
-from schemas.files import File
+from schemas.files import ARCHIVE_SUFFIX, File
 from schemas.tables import SPLITS
 from trainer.tasks import imagenet
 
@@ -25,7 +26,7 @@ class Placed(NamedTuple):
 
 def place_images(files: list[File], asked_split: str | None, named: Collection[str]) -> Placed:
     """Without split folders there is one split, "all". `named` are those of --class-names."""
-    paths = {file: file.unpacked_name.split("/")[:-1] for file in files}
+    paths = _folders_of(files)
     splits, homes = _find_splits(paths, first_level=1)
     if not splits:  # --data may be the folder of one split
         splits, homes = _find_splits(paths, first_level=0)
@@ -47,6 +48,26 @@ def place_images(files: list[File], asked_split: str | None, named: Collection[s
         paths = {file: folders[1:] for file, folders in paths.items()}
     _refuse_folders_of_classes(paths, named)
     return Placed({"all": {file: next(iter(f), None) for file, f in paths.items()}}, [])
+
+
+def _folders_of(files: list[File]) -> Paths:
+    """An archive counts as a folder, unless it only wraps one, as each part of a download does."""
+    inside: dict[str, set[tuple[str, bool]]] = defaultdict(set)
+    archives = {
+        file: ARCHIVE_SUFFIX.split(file.name, 1) for file in files if file.start is not None
+    }
+    for archive, _, member in archives.values():
+        inside[archive].add((member.split("/")[1], member.count("/") > 2))
+    wrappers = {
+        archive
+        for archive, tops in inside.items()
+        if len(tops) == 1 and min(tops)[1] and not _split(archive.rpartition("/")[2])
+    }
+    loose = {file.name.rpartition("/")[0] + "/" for file in files if file.start is None}
+    wrappers = {name for name in wrappers if not any(f.startswith(f"{name}/") for f in loose)}
+    wrapped = {file for file, (archive, _, _) in archives.items() if archive in wrappers}
+    names = {f: f.name_beside_archive if f in wrapped else f.unpacked_name for f in files}
+    return {file: name.split("/")[:-1] for file, name in names.items()}
 
 
 @cache
@@ -86,14 +107,12 @@ def _classes(paths: Paths) -> dict[File, str | None]:
 def _refuse_folders_of_classes(paths: Paths, named: Collection[str]) -> None:
     below: dict[str, set[str]] = defaultdict(set)
     for folders in filter(None, paths.values()):
-        below[folders[0]].add("".join(folders[1:2]))
+        below[folders[0]].add("/".join(folders))
     for name, subfolders in below.items():
         require(
-            name in named or "" in subfolders or len(subfolders) == 1,
+            name in named or commonpath(list(subfolders)) in subfolders,  # images lie at its top
             f"{name}/ could be a class, or a folder of classes. Give it as --data, or list it in "
             "--class-names.",
         )
-    require(
-        len(below) < 2 or not all(_split(name) and name not in named for name in below),
-        f"{' and '.join(below)} are splits with no class folders in them.",
-    )
+    splits = [name for name in below if _split(name) and name not in named]
+    require(len(splits) < 2, f"{' and '.join(splits)} are splits with no class folders in them.")

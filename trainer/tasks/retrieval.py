@@ -9,6 +9,7 @@ from schemas.files import File
 from schemas.folders import depth
 from schemas.karpathy import COCO_FILE, FLICKR_FILE, read_karpathy
 from schemas.photo_sets import COCO, FLICKR
+from schemas.pictures import looks_like_image
 from schemas.tables import PICTURES_AND_TEXTS, TABLE, Table, split_named
 from trainer.matching import Matching, Result, distinct
 from trainer.model.queries import Query, seen_tokens
@@ -103,8 +104,10 @@ class Retrieval(Task):
             split = split_named(cells["split"]) if "split" in cells else "all"
             if not split:
                 fault = fault or f"its split '{cells['split']}' is not train, val or test"
+            if looks_like_image(cells["text"]):
+                fault = fault or "its text is a file's name"
             picture = fault or pictures[cells["image"]]
-            if fault or wanted in ("all", split):
+            if not split or wanted in ("all", split):
                 place = f"{file.name}, {line}"
                 if isinstance(picture, str):
                     yield Skip(place, picture)

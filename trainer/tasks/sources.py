@@ -8,6 +8,7 @@ from posixpath import splitext
 from typing import NamedTuple
 
 from schemas import storage
+from schemas.archives import TAR
 from schemas.errors import require
 from schemas.files import File
 from schemas.folders import Folder, without_copies
@@ -18,7 +19,8 @@ from schemas.pictures import looks_like_image
 from schemas.tables import TABLE, WORKBOOKS, Columns, Row, Table
 from trainer.options import TaskData
 
-UNOPENED_ARCHIVE = r".*\.(7z|rar|tar\.(bz2|xz|zst))|.*\.(zip|tar|tgz|tar\.gz)/.*\.zip"
+# Other kinds of archive, and most archives within another.
+UNOPENED_ARCHIVE = rf".*\.(7z|rar|tar\.(bz2|xz|zst))|.*(\.zip|{TAR})/.*\.zip|.*{TAR}/.*{TAR}"
 
 
 class Skip(NamedTuple):
@@ -72,11 +74,14 @@ class Sources:
         return sorted(images, key=lambda file: file.name)
 
     def photos(self, photo_set: PhotoSet, wanted: Collection[int]) -> dict[int, File]:
-        """A public data set's photos by id. Tars are opened if some that are `wanted` lack."""
-        found = photo_set.find(self.images)
-        if any(number not in found for number in wanted):
-            found = photo_set.find(self.images, self.images.in_tars())
-        require(found, f"{self.images.url} holds no {photo_set.title} pictures. Give --images.")
+        """A public data set's photos by id. Tars are opened unless official folders have all."""
+        official = (file for file in self.images.files if photo_set.is_official(file))
+        is_whole = set(wanted) <= {photo_set.number(file.basename) for file in official}
+        found = photo_set.find(self.images, () if is_whole else self.images.in_tars(), set(wanted))
+        require(
+            found or not wanted,
+            f"{self.images.url} holds no {photo_set.title} pictures of this task. Give --images.",
+        )
         self.public_ids = {file: (photo_set.collection, n) for n, file in found.items()}
         return found
 

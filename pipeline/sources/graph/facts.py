@@ -16,8 +16,8 @@ COLUMNS = {  # the last group of each is vague: a start may be a date, and a typ
     "tail": ("tail", "tail_id object", "target to end value t"),
     "split": ("split",),
 }
-HARMLESS_COLUMNS = {"id", "index", "weight", "score", "confidence"}
-HEADER_WORDS = {"relation", "relationship", "predicate", "property", "attribute", "link"}
+HARMLESS = ["index", "weight", "score", "confidence"]  # columns that can be no end or relation
+HEADINGS = {"relation", "relationship", "predicate", "property", "attribute", "link"}
 SPLIT_NUMBERS = {"train": 0, "val": 1, "test": 2}
 SCHEMA = {**dict.fromkeys(["place", *ENDS], pl.String), "split": pl.Int64}
 
@@ -46,6 +46,7 @@ def check_reading(
     is_ordered = "head" in options.columns
     is_benchmark = len(read) == 3 and all(t.file.name.endswith((".txt", ".tsv")) for t, _ in read)
     distinct = pl.concat(rows for _, rows in read).select(pl.col(ENDS).n_unique()).row(0)
+    others_recur = 2 * later_rows["relation"].is_duplicated().sum() > len(later_rows) > 1
     for table, rows in ((table, rows) for table, rows in read if len(rows)):
         head, relation, tail = first = rows.select(ENDS).row(0)
         if table.header and not is_ordered:
@@ -56,9 +57,9 @@ def check_reading(
         if not (is_ordered or (is_borne_out and distinct[1] == min(distinct))):
             raise table.needs_header(", or give the order: --columns head relation tail")
         recurs = any(cell in later_rows[role] for role, cell in zip(ENDS, first, strict=True))
-        others_recur = 2 * later_rows["relation"].is_duplicated().sum() > len(later_rows) > 1
+        is_odd = heading(relation) in HEADINGS or (others_recur and table is read[0][0])
         require(
-            options.no_header or recurs or not (others_recur or heading(relation) in HEADER_WORDS),
+            options.no_header or recurs or not is_odd,
             f"{table.file.name}: the row {', '.join(first)} may be a header or a fact. Pass "
             f"--columns 'head={head}' 'relation={relation}' 'tail={tail}', or add --no-header.",
         )
@@ -67,9 +68,10 @@ def check_reading(
 def _check_headings(table: Table, first_relation: str, flag: tuple[str, ...]) -> None:
     """A vague heading counts only if no unknown column could have its role instead."""
     taken = {role: table.header[table.places[role]] for role in ENDS}
-    unknown = [name for name in table.unused if heading(name) not in HARMLESS_COLUMNS]
     is_edge_list = [heading(taken[end]) for end in ("head", "tail")] == ["source", "target"]
-    for role in ["relation"] if is_edge_list else ENDS:
+    unknown = [x for x in table.unused if heading(x) not in HARMLESS + ["id"] * is_edge_list]
+    ends_lead = is_edge_list and set(unknown).isdisjoint(table.header[: table.places["head"]])
+    for role in ["relation"] if ends_lead else ENDS:
         is_vague = heading(taken[role]) in COLUMNS[role][-1].split()
         is_gephi_type = first_relation.lower() in ("directed", "undirected")
         require(

@@ -4,7 +4,7 @@ from posixpath import dirname
 from typing import NamedTuple
 
 from pipeline.inputs import Inputs
-from schemas.errors import require
+from schemas.errors import UserError, require
 from schemas.files import File
 from schemas.folders import Folder
 from schemas.tables import TABLE, TABLE_SUFFIX
@@ -23,9 +23,8 @@ class Tables(NamedTuple):
 def locate(inputs: Inputs) -> Tables:
     """The other tables must lie beside the facts, so that no stranger's test.csv joins them."""
     options, folder = inputs.graph, inputs.at(inputs.graph.graph or "")
-    train = folder.only_file or _named(folder, FACTS, None, "Give its own path to --graph.")
-    require(train, f"{options.graph} holds no table called {FACTS}. Give --graph its own path.")
-    assert train
+    if not (train := folder.only_file or _named(folder, FACTS, None, "Give one to --graph.")):
+        raise UserError(f"{options.graph} holds no table called {FACTS}. Give --graph its path.")
 
     def find(flag: str, url: str | None, names: str, benchmark_name: str) -> File | None:
         if url:

@@ -9,7 +9,7 @@ from pipeline.ledger import MAX_TEXT_LENGTH
 from pipeline.tasks import Planning
 from schemas.errors import require
 from schemas.files import File
-from schemas.pictures import SUFFIXES, looks_like_image
+from schemas.pictures import SUFFIXES, is_readable_image
 from schemas.tables import PICTURES_AND_TEXTS, Table
 
 ENTITY_COLUMNS = {
@@ -40,8 +40,9 @@ def as_words(name: str) -> str:
     """<Elm_Harbour> is "elm harbour". CLIP ignores letter case, so texts do too."""
     if len(name) > MAX_TEXT_LENGTH:
         raise BadName("text_too_long")
-    words = name if " " in name else re.sub(r"^<(.*)>$", r"\1", name).replace("_", " ")
-    return (tidy(words) or name).lower()
+    return (
+        name if " " in name else tidy(re.sub(r"^<(?=.*>$)|(?<=\w)>$|_", " ", name)) or name
+    ).lower()
 
 
 def _rows(file: File, columns: dict, names: Collection[str], planning: Planning) -> list:
@@ -71,7 +72,7 @@ class Entities:
         for place, cells, _ in _rows(table, ENTITY_COLUMNS, names, planning) if table else ():
             texts = self.texts[id := tidy(cells.pop("id"))]
             for role, cell in ((role, cell) for role, cell in cells.items() if cell):
-                if role == "image" or looks_like_image(cell):
+                if role == "image" or (not cells.get("image") and is_readable_image(cell)):
                     self.paths[id].add(cell)
                 elif table and (len(cell) > MAX_TEXT_LENGTH or _is_file_name(cell)):
                     reason = "text_too_long" if len(cell) > MAX_TEXT_LENGTH else "text_is_file_name"
@@ -82,7 +83,7 @@ class Entities:
         self._by_lower_case = defaultdict(list)
         for id, texts in self.texts.items():
             self._by_lower_case[id.lower()].append(id)
-            if id not in self.paths and (looks_like_image(id) if texts else _is_file_name(id)):
+            if id not in self.paths and (is_readable_image(id) if texts else _is_file_name(id)):
                 self.paths[id].add(id)
             if not (texts or id in self.paths):
                 texts[as_words(id[:MAX_TEXT_LENGTH])] = None
