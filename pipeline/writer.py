@@ -18,7 +18,7 @@ from schemas.hashing import permutation
 from schemas.manifest import Shard
 from schemas.records import TAR_BLOCK, Kind, Record, Triplet, Value, encode_record
 from schemas.relations import CAPTION_OF, IMAGE_OF
-from schemas.seen import fact_hashes, facts_in
+from schemas.seen import fact_hashes
 from schemas.texts import may_be_cut
 
 BUFFER, IN_MEMORY = 1 << 20, 160 << 20
@@ -66,7 +66,7 @@ class TaskOutput:
         if "pairs" in self._spooled:  # the trainer draws their direction
             relations.add(CAPTION_OF)
         receipt.relations, receipt.by_relation = sorted({*relations, *by_relation}), {**by_relation}
-        receipt.fact_hashes = fact_hashes(facts_in(training))[0].tobytes()
+        receipt.fact_hashes = fact_hashes(training)[0].tobytes()
         _count_entities(triplets, receipt)
 
     def commit(self, workspace: Workspace) -> Receipt:

@@ -3,10 +3,9 @@
 It travels from the build to every checkpoint and export, so that evaluation can leave it out.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
-from itertools import product
+from functools import cache, lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -23,52 +22,62 @@ from schemas.manifest import (
 )
 from schemas.picture_ids import PictureId
 from schemas.records import Entity, Subgraph, Triplet, Value
-from schemas.texts import text_key
+from schemas.texts import KEPT_TOKENS, text_key
 
 TEXTS_LOOKED_UP = 16  # of an entity
-Forms = tuple[int, ...]  # hashes of what the model can see of an entity
-Fact = tuple[Forms, str, Forms]
+
+
+def text_hash(text: str) -> int:
+    """Of its `text_key`. Most of a graph's texts are short and plain, and take a short cut."""
+    if len(text) <= KEPT_TOKENS and text.isascii() and (key := text.replace(" ", "")).isalnum():
+        return xxh3_64_intdigest(key.lower().encode())
+    return _hash_of_any_text(text)
 
 
 @lru_cache(maxsize=1 << 16)
-def text_hash(text: str) -> int:
+def _hash_of_any_text(text: str) -> int:
     return xxh3_64_intdigest(text_key(text).encode())
 
 
-def forms_of(entity: Entity, texts: int) -> Forms:
-    """Its first `texts` and its image.
+def fact_hashes(values: Iterable[Value], texts: int = 1) -> tuple[Hashes, np.ndarray]:
+    """Two hashes for each way to see each fact, and the number of the fact that each belongs to.
+
+    One is of the fact itself, and one of its two ends in either order. A build lists each fact
+    under its ends' first texts, and a look-up tries more `texts`.
+    """
+    entities, firsts, seconds, phrases = list[Entity](), list[int](), list[int](), list[str]()
+    for value in values:
+        start = len(entities)
+        entities += value.entities
+        for edge in value.edges if isinstance(value, Subgraph) else ():
+            firsts.append(start + edge.head)
+            seconds.append(start + edge.tail)
+            phrases.append(edge.relation)
+        if isinstance(value, Triplet):
+            firsts.append(start)
+            seconds.append(start + 1)
+            phrases.append(value.relation)
+    forms = _forms(entities, texts)
+    heads, tails = forms[firsts], forms[seconds]
+    owners, head_forms, tail_forms = np.nonzero((heads != 0)[:, :, None] & (tails != 0)[:, None])
+    heads, tails = heads[owners, head_forms], tails[owners, tail_forms]
+    relations = np.array(list(map(cache(text_hash), phrases)), np.uint64)[owners]
+    hashes = mix(mix(heads, relations), tails), pair_hashes(heads, tails)
+    return np.concatenate(hashes), np.tile(owners, 2)
+
+
+def _forms(entities: Sequence[Entity], texts: int) -> Hashes:
+    """[entities, forms]: hashes of each one's image and its first `texts`, or 0 where it has none.
 
     An image is known by its pixels. A crop, and an image of format 1 or 2, is known by its id.
     """
-    text = tuple(map(text_hash, entity.texts[:texts]))
-    if not entity.images:
-        return text
-    return *text, entity.image_digest or xxh3_64_intdigest(entity.id.encode())
-
-
-def facts_in(values: Iterable[Value], texts: int = 1) -> Iterator[Fact]:
-    """A build lists each fact under its ends' first texts, and a look-up tries more of them."""
-    for value in values:
-        if isinstance(value, Triplet):
-            yield forms_of(value.head, texts), value.relation, forms_of(value.tail, texts)
-        elif isinstance(value, Subgraph):
-            nodes = [forms_of(node, texts) for node in value.nodes]
-            yield from ((nodes[e.head], e.relation, nodes[e.tail]) for e in value.edges)
-
-
-def fact_hashes(facts: Iterable[Fact]) -> tuple[Hashes, np.ndarray]:
-    """Two hashes for each way to see each fact, and the number of the fact that each belongs to.
-
-    One is of the fact itself, and one of its two ends in either order.
-    """
-    rows = [
-        (head, text_hash(relation), tail, number)
-        for number, (heads, relation, tails) in enumerate(facts)
-        for head, tail in product(heads, tails)
+    images = [
+        (e.image_digest or xxh3_64_intdigest(e.id.encode())) if e.images else 0 for e in entities
     ]
-    heads, relations, tails, owners = np.array(rows, np.uint64).reshape(-1, 4).T
-    hashes = mix(mix(heads, relations), tails), pair_hashes(heads, tails)
-    return np.concatenate(hashes), np.tile(owners, 2).astype(np.intp)
+    columns = (
+        [text_hash(e.texts[n]) if n < len(e.texts) else 0 for e in entities] for n in range(texts)
+    )
+    return np.array([images, *columns], np.uint64).T
 
 
 def pair_hashes(heads: Hashes, tails: Hashes) -> Hashes:
@@ -113,7 +122,7 @@ class Seen:
         Hashes that are `allowed` do not count. Visual Genome is split by photo, so there any
         crop of a known photo counts.
         """
-        hashes, owners = fact_hashes(facts_in(triplets, TEXTS_LOOKED_UP))
+        hashes, owners = fact_hashes(triplets, TEXTS_LOOKED_UP)
         is_known = np.isin(hashes, self.facts) & ~np.isin(hashes, allowed)
         photos = {
             number: (value.source, int(value.entities[0].id.split(":")[1]))

@@ -15,9 +15,12 @@ from test_links import links
 from test_own_graph import HEADER, saved
 from test_own_graph import build as build_graph
 from test_training import flags
+from xxhash import xxh3_64_intdigest
 
 from pipeline import hold_out
 from pipeline.shards.__main__ import main as inspect
+from schemas.seen import text_hash
+from schemas.texts import split_key, text_key
 from trainer import evaluate, export, finetune, train
 
 LONG = "very " * 80
@@ -263,3 +266,15 @@ def test_a_text_task_says_when_an_earlier_format_hides_what_was_trained_on(tasks
     for model in ("run", "export"):
         evaluate.main(["glue", f"--data={tasks}/glue/RTE", f"--checkpoint={tmp_path / model}"])
         assert "NOT KNOWN TO BE CLEAN" in capsys.readouterr().out
+
+
+@given(
+    st.lists(st.text("aAb 1,'s_&;é\u2019语-", max_size=6), min_size=2, max_size=2),
+    st.integers(0, 90),
+)
+def test_texts_with_equal_tokens_have_one_key_in_the_split_and_in_the_history(ends, repeats):
+    first, second = ("7 b " * repeats + end for end in ends)
+    assert text_hash(first) == xxh3_64_intdigest(text_key(first).encode())
+    for other in (second, first.upper(), f" {first}".replace(",", " , ")):
+        if open_clip.tokenize(first).equal(open_clip.tokenize(other)):
+            assert (split_key(first), text_hash(first)) == (split_key(other), text_hash(other))

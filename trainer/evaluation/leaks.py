@@ -9,7 +9,7 @@ import numpy as np
 from schemas.hashing import Hashes
 from schemas.reader import Build
 from schemas.records import Triplet
-from schemas.seen import Seen, fact_hashes, facts_in
+from schemas.seen import Seen, fact_hashes
 from trainer.checkpoints import UNKNOWN_TEXTS
 from trainer.evaluation.graphs import Fact, Graph
 from trainer.trained import Trained, build_checksum
@@ -28,7 +28,7 @@ def seen_facts(
         return [Triplet(source, ends[head], relation, ends[tail]) for head, relation, tail in facts]
 
     def own_training() -> Hashes:
-        return fact_hashes(facts_in(triplets([*graph.facts["train"], *graph.in_subgraphs])))[0]
+        return fact_hashes(triplets([*graph.facts["train"], *graph.in_subgraphs]))[0]
 
     seen, allowed = reduce(or_, (model.seen for model in models)), Seen().facts
     if build.manifest.sources[source].supplied_split:

@@ -42,8 +42,8 @@ def check_reading(
     read: list[tuple[Table, pl.DataFrame]], ids: Collection[str], planning: Planning
 ) -> None:
     """`ids` are those of the entity table."""
-    options, later_rows = planning.inputs.graph, pl.concat(rows[1:] for _, rows in read)
-    is_ordered = "head" in options.columns
+    options, is_ordered = planning.inputs.graph, "head" in planning.inputs.graph.columns
+    later_rows = pl.concat(rows[1:] for _, rows in read)
     is_benchmark = len(read) == 3 and all(t.file.name.endswith((".txt", ".tsv")) for t, _ in read)
     distinct = pl.concat(rows for _, rows in read).select(pl.col(ENDS).n_unique()).row(0)
     others_recur = 2 * later_rows["relation"].is_duplicated().sum() > len(later_rows) > 1
@@ -71,9 +71,9 @@ def _check_headings(table: Table, first_relation: str, flag: tuple[str, ...]) ->
     is_edge_list = [heading(taken[end]) for end in ("head", "tail")] == ["source", "target"]
     unknown = [x for x in table.unused if heading(x) not in HARMLESS + ["id"] * is_edge_list]
     ends_lead = is_edge_list and set(unknown).isdisjoint(table.header[: table.places["head"]])
+    is_gephi_type = first_relation.lower() in ("directed", "undirected")
     for role in ["relation"] if ends_lead else ENDS:
         is_vague = heading(taken[role]) in COLUMNS[role][-1].split()
-        is_gephi_type = first_relation.lower() in ("directed", "undirected")
         require(
             not (is_vague and (unknown or is_gephi_type)) or any(f"{role}=" in w for w in flag),
             f"{table.file.name}: the {role} could be the column {taken[role]!r}, or "

@@ -40,9 +40,8 @@ def as_words(name: str) -> str:
     """<Elm_Harbour> is "elm harbour". CLIP ignores letter case, so texts do too."""
     if len(name) > MAX_TEXT_LENGTH:
         raise BadName("text_too_long")
-    return (
-        name if " " in name else tidy(re.sub(r"^<(?=.*>$)|(?<=\w)>$|_", " ", name)) or name
-    ).lower()
+    words = name if " " in name else re.sub(r"^<(.*)>$", r"\1", name).replace("_", " ")
+    return (tidy(words) or name).lower()
 
 
 def _rows(file: File, columns: dict, names: Collection[str], planning: Planning) -> list:

@@ -20,8 +20,7 @@ def plan(planning: Planning, tables: Tables) -> Iterator[Task]:
     entities, rows = _read(tables, planning)
     ledger, texts = planning.ledger, {id: tuple(own) for id, own in entities.texts.items()}
     ledger.supplied_split = rows["split"].is_not_null().any()
-    if not ledger.supplied_split:
-        rows = rows.drop("split").with_columns(weight=1.0)
+    rows = rows if ledger.supplied_split else rows.drop("split").with_columns(weight=1.0)
     edges, nodes = clean_edges(rows, planning)
     linked = {key[1:] for key in nodes.names.filter(nodes.names.str.starts_with(LISTED))}
     images = choose_images(entities.paths, texts, linked, tables.entities or tables.train, planning)
