@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 
 from schemas import storage
 from schemas.files import File
-from schemas.folders import Folder, without_copies
+from schemas.folders import Folder, depth, without_copies
 from schemas.pictures import looks_like_image
 
 _ABSOLUTE = re.compile(r"/|~|[a-z]+:/", re.IGNORECASE)  # also C:/ and https:/
@@ -31,7 +31,10 @@ def find_images(
         loose = {file.name.partition("/")[2]: file for file in (*folder().files, *folder().hidden)}
         matches = {path: ([loose[path]], "") for path in left if path in loose}
         if left := left - set(matches):
-            index = _Index(without_copies([*folder().files, *folder().in_tars()])[0])
+            # Far below a table there may be the huge tars of other data sets.
+            opens_all = has_flag or not any(map(looks_like_image, loose))
+            packed = folder().in_tars(lambda tar: opens_all or depth(tar) <= 1)
+            index = _Index(without_copies([*folder().files, *packed])[0])
             matches |= {path: found for path in left if (found := index.match(path, has_flag))}
     doubtful = _doubtful(matches, _plain(folder().name)) if matches else set()
     if matches:

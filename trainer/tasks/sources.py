@@ -11,7 +11,7 @@ from schemas import storage
 from schemas.archives import TAR
 from schemas.errors import require
 from schemas.files import File
-from schemas.folders import Folder, without_copies
+from schemas.folders import Folder, depth, without_copies
 from schemas.photo_sets import PhotoSet
 from schemas.picture_finder import find_images
 from schemas.picture_ids import PictureId
@@ -74,10 +74,17 @@ class Sources:
         return sorted(images, key=lambda file: file.name)
 
     def photos(self, photo_set: PhotoSet, wanted: Collection[int]) -> dict[int, File]:
-        """A public data set's photos by id. Tars are opened unless official folders have all."""
-        official = (file for file in self.images.files if photo_set.is_official(file))
-        is_whole = set(wanted) <= {photo_set.number(file.basename) for file in official}
-        found = photo_set.find(self.images, () if is_whole else self.images.in_tars(), set(wanted))
+        """A public data set's photos by id.
+
+        Tars are slow to list. None is opened if official folders have all that are `wanted`, and
+        only those at the top if other folders have.
+        """
+        folder, wanted = self.images, set(wanted)
+        numbers = {file: photo_set.number(file.basename) for file in folder.files}
+        is_whole = wanted <= set(numbers.values())
+        is_official = wanted <= {n for file, n in numbers.items() if photo_set.is_official(file)}
+        packed = folder.in_tars(lambda tar: not is_whole or (not is_official and depth(tar) <= 1))
+        found = photo_set.find(folder, packed, wanted)
         require(
             found or not wanted,
             f"{self.images.url} holds no {photo_set.title} pictures of this task. Give --images.",
