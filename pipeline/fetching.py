@@ -1,6 +1,5 @@
 """Resumable HTTP downloads. A file gets its name only when it is whole and checked."""
 
-import hashlib
 import tarfile
 import threading
 import zipfile
@@ -138,8 +137,7 @@ class _Fetch:
                 return "a web page, probably a login or error page"
             if file.size not in (None, size):
                 return f"{size:,} bytes, not {file.size:,}"
-            draft.seek(0)
-            if file.sha256 and hashlib.file_digest(draft, "sha256").hexdigest() != file.sha256:
+            if file.sha256 and storage.sha256(str(path)) != file.sha256:
                 return "a file with the wrong SHA-256"
             draft.seek(max(size - 1024, 0))
             ends_as_tar = draft.read() == bytes(1024)

@@ -36,8 +36,9 @@ def find_images(
             packed = folder().in_tars(lambda tar: opens_all or depth(tar) <= 1)
             index = _Index(without_copies([*folder().files, *packed])[0])
             matches |= {path: found for path in left if (found := index.match(path, has_flag))}
-    doubtful = _doubtful(matches, _plain(folder().name)) if matches else set()
+    doubtful: set[str] = set()
     if matches:
+        doubtful = _doubtful(matches, _plain(folder().name))
         _note_unnamed(folder(), {file for files, _ in matches.values() for file in files})
 
     def outcome(cell: str, path: str) -> File | str:

@@ -109,9 +109,10 @@ def _heif_format() -> str:
 
 def _with_low_bits(picture: ImageFile.ImageFile, data: bytes) -> Image.Image:
     """Pillow keeps the high byte of 16-bit colour, so a 12-bit scan would be black."""
+    if picture.format not in ("PNG", "TIFF") or picture.mode not in ("RGB", "RGBA"):
+        return picture
     bits = getattr(picture, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, ())
-    is_deep = 16 in bits or any(";16" in str(tile.args) for tile in picture.tile)
-    if picture.mode not in ("RGB", "RGBA") or not is_deep or picture.format not in ("PNG", "TIFF"):
+    if 16 not in bits and not any(";16" in str(tile.args) for tile in picture.tile):
         return picture
     values = (png_decode if picture.format == "PNG" else tiff_decode)(data)
     if values.ndim != 3:

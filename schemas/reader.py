@@ -24,13 +24,16 @@ class Build:
         self.url = url
         self.manifest = read_manifest(url)
         columns = ["offset", "size", "crc32"]
-        index = pq.ParquetFile(pa.BufferReader(self.table_bytes(INDEX))).read(columns)
+        index = self.table(INDEX).read(columns)
         self._offsets, self._sizes, self._crcs = (index[name].to_numpy() for name in columns)
         self._starts = np.cumsum([0, *(shard.records for shard in self.manifest.shards)])
         require(
             self._starts[-1] == len(index),
             f"{url}: the manifest counts {self._starts[-1]} records and the index {len(index)}.",
         )
+
+    def table(self, name: str) -> pq.ParquetFile:
+        return pq.ParquetFile(pa.BufferReader(self.table_bytes(name)))
 
     def table_bytes(self, name: str) -> bytes:
         url = storage.join(self.url, name)

@@ -28,5 +28,9 @@ def read_versioned(url: str, kind: type[T], newest: int) -> T:
         raise UserError(f"{url} is damaged, or not one of ours: {error}") from error
 
 
+def encode_json(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
+
+
 def write_json(url: str, value: object) -> None:
-    storage.write_bytes(url, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+    storage.write_bytes(url, encode_json(value))

@@ -13,7 +13,7 @@ from schemas.locks import LOCK, sole_writer
 from schemas.manifest import TRAINED_FACTS, TRAINED_PICTURES
 from schemas.outputs import not_ours
 from schemas.seen import Seen
-from schemas.versioned import read_versioned
+from schemas.versioned import encode_json, read_versioned, write_json
 from trainer import checkpoints
 from trainer.model.config import ModelConfig
 from trainer.tensor_files import write_tensors
@@ -87,14 +87,10 @@ def write(
                 n: stack.enter_context(storage.committed(storage.join(url, n))) for n in FILES
             }
             about.files = {WEIGHTS: write_tensors(str(drafts[WEIGHTS]), weights)}
-            for name, data in {OPEN_CLIP_CONFIG: _json(settings), **seen.encode()}.items():
+            for name, data in {OPEN_CLIP_CONFIG: encode_json(settings), **seen.encode()}.items():
                 drafts[name].write_bytes(data)
                 about.files[name] = storage.sha256(str(drafts[name]))
-            drafts[DESCRIPTION].write_bytes(_json(about))
+            drafts[DESCRIPTION].write_bytes(encode_json(about))
             new = [*about.files.values(), storage.sha256(str(drafts[DESCRIPTION]))]
-            storage.write_bytes(storage.join(url, PENDING), _json([*_hashes(url).values(), *new]))
+            write_json(storage.join(url, PENDING), [*_hashes(url).values(), *new])
         storage.remove_file(storage.join(url, PENDING))
-
-
-def _json(value: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"

@@ -45,11 +45,10 @@ class HeldOut:
         source = record.value.source
         for heads, relation, tails in _facts(record) if self._forms else ():
             for head, tail in product(heads & self._forms, tails & self._forms):
-                for view in (
-                    view for view in _views(head, relation, tail) if view in self._trained
-                ):
-                    with self._lock:
-                        self._trained[view][source] = min(key, self._trained[view].get(source, key))
+                for view in _views(head, relation, tail):
+                    if (keys := self._trained.get(view)) is not None:
+                        with self._lock:
+                            keys[source] = min(key, keys.get(source, key))
 
     def overlaps(self) -> set[Overlap]:
         return {

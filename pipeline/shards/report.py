@@ -4,8 +4,6 @@ from collections import Counter
 from typing import Any
 
 import networkx as nx
-import pyarrow as pa
-import pyarrow.parquet as pq
 from PIL import Image
 
 from pipeline.shards.show import sample
@@ -77,7 +75,7 @@ def _drawn(record: Record) -> dict[str, Any]:
 def _rejects(build: Build) -> list[dict[str, Any]]:
     seen: Counter[tuple[str, str]] = Counter()
     shown = []
-    for batch in pq.ParquetFile(pa.BufferReader(build.table_bytes(REJECTS))).iter_batches():
+    for batch in build.table(REJECTS).iter_batches():
         for row in batch.to_pylist():
             seen[row["source"], row["reason"]] += 1
             if seen[row["source"], row["reason"]] <= REJECTS_A_REASON:

@@ -4,9 +4,7 @@ from collections.abc import Iterator, Sequence
 from random import Random
 
 import msgspec
-import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from schemas import storage
 from schemas.errors import require
@@ -41,7 +39,7 @@ def _save(url: str, jpeg: bytes) -> None:
 
 
 def _number(build: Build, key: str) -> int:
-    keys = pq.ParquetFile(pa.BufferReader(build.table_bytes(INDEX))).read(["key"])["key"]
+    keys = build.table(INDEX).read(["key"])["key"]
     number = pc.index(keys, key).as_py()
     require(number >= 0, f"{build.url} has no record {key}. Its keys look like {keys[0]}.")
     return number

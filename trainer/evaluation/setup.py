@@ -68,8 +68,7 @@ def evaluate(
     scores = [{name: metric(everyone) for name, metric in side.items()} for side in metrics]
     clusters = [example.file or example.place for example in task.examples]
     roles = {"checkpoint": ours, "baseline": theirs}
-    parts = [part for matching in matchings for q in matching.all_queries for part in q.parts]
-    cut, alike = ours.model.packer.count_cut([*parts, *(t for e in task.examples for t in e.texts)])
+    cut, alike = ours.model.packer.count_cut(task.parts(matchings))
     comparison = Comparison(
         checkpoint=scores[0],
         baseline=scores[1],

@@ -72,9 +72,6 @@ def finetune(
         world.say(f"Fine-tuning {trained.name} on {task.name}, {task.split}: {task.size()}.")
         if unanswerable := len(matching.queries) - len(batches.usable):
             world.say(f"Left out {unanswerable:,} with no right answer among the candidates.")
-        parts = (part for query in matching.all_queries for part in query.parts)
-        if note := cut_texts_note(
-            *model.packer.count_cut([*parts, *(t for e in task.examples for t in e.texts)])
-        ):
+        if note := cut_texts_note(*model.packer.count_cut(task.parts([matching]))):
             world.say(note)
         train(run, trained, Course(FineTuning(model, matching.kind), batches, batches.progress))

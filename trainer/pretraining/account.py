@@ -2,9 +2,6 @@
 
 from collections.abc import Iterator
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from schemas.console import in_words
 from schemas.manifest import LONG_TEXTS
 from schemas.reader import Build
@@ -21,5 +18,5 @@ def account_of(build: Build, packer: Packer) -> Iterator[str]:
         head, tail = (in_words(e.texts, e.id if e.images else None) for e in value.entities)
         yield f"  ({head}, {value.relations[0]}, {tail})"
     if LONG_TEXTS in build.manifest.tables:
-        texts = pq.ParquetFile(pa.BufferReader(build.table_bytes(LONG_TEXTS))).read()["text"]
+        texts = build.table(LONG_TEXTS).read()["text"]
         yield from filter(None, [cut_texts_note(*packer.count_cut(texts.to_pylist()))])

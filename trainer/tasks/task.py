@@ -13,7 +13,7 @@ from schemas.files import File
 from schemas.picture_ids import PictureId, public_ids
 from schemas.pictures import Pixels, fit_exactly, open_picture
 from trainer.matching import Matching, Result
-from trainer.model.queries import Picture
+from trainer.model.queries import Part, Picture
 from trainer.tasks.metrics import Metric, mean
 from trainer.tasks.sources import Skip, Sources
 
@@ -64,6 +64,11 @@ class Task(ABC):
     def training_matching(self) -> Matching:
         """With one query for each example."""
         return self.matchings()[0]
+
+    def parts(self, matchings: list[Matching]) -> Iterator[Part]:
+        """All that the matchings ask about, and the examples' texts that they merge away."""
+        yield from (part for m in matchings for query in m.all_queries for part in query.parts)
+        yield from (text for example in self.examples for text in example.texts)
 
     def in_words(self, example: Example) -> str:
         """For a person to check that the files were understood."""
