@@ -11,7 +11,7 @@ from synthetic_tasks import write_tasks
 from pipeline.synthetic.formats import write_world
 from trainer import finetune
 
-pytest_plugins = ["stores"]
+pytest_plugins = ["stores", "own_graphs"]
 
 # Cloud clients talk to servers on loopback only, and never look for a machine's identity.
 os.environ.update(

@@ -5,7 +5,7 @@ import pstats
 import re
 
 from helpers import contents, records, write
-from test_own_graph import HEADER, build, saved
+from own_graphs import HEADER, build, saved
 
 from pipeline.phrases.regions import Describer
 from pipeline.phrases.scene_graph import SceneGraph, Thing

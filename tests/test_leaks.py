@@ -10,10 +10,10 @@ import pytest
 from helpers import ROOT, build, contents, edit_json, records, refusal, report, triplets, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from own_graphs import HEADER, saved
+from own_graphs import build as build_graph
 from test_input_folders import photo
 from test_links import links
-from test_own_graph import HEADER, saved
-from test_own_graph import build as build_graph
 from test_training import flags
 from xxhash import xxh3_64_intdigest
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import torch
 from helpers import encoded, records, refusal, triplets, write
+from own_graphs import IN_ORDER
+from own_graphs import build as build_graph
 from PIL import Image
-from test_own_graph import IN_ORDER
-from test_own_graph import build as build_graph
 
 from trainer import api, evaluate, train
 from trainer.evaluation import link_ranks

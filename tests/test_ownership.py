@@ -13,10 +13,10 @@ import pytest
 from helpers import ROOT, build, contents, python, refusal, write
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from own_graphs import build as build_graph
+from own_graphs import shop
 from safetensors.torch import save_file
 from stores import download, upload, wait_for
-from test_own_graph import build as build_graph
-from test_own_graph import shop
 from test_training import flags
 
 from pipeline.shards.__main__ import main as inspect
