@@ -31,7 +31,7 @@ ARMS = {
     "+ hard negatives": ("phrases",),
     "the same without G2E": ("phrases", "--g2e-weight=0"),
 }
-RECIPE = ["--backbone=tiny", "--batch-size=48", "--tower-lr=7e-4"]
+RECIPE = ["--backbone=tiny", "--batch-size=48", "--tower-lr=7e-4", "--kd-weight=0"]
 PICTURES, QUESTIONS = 3000, 1000
 
 

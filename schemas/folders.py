@@ -125,9 +125,9 @@ def without_copies(files: Iterable[File]) -> tuple[list[File], list[File]]:
     return kept, copies
 
 
-def version_of(info: dict[str, Any]) -> list[object]:
+def version_of(info: dict[str, Any]) -> list[str]:
     """What local disks, S3 and GCS each offer to tell that a file has changed."""
-    return [info.get(field) for field in ("size", "mtime", "ETag", "generation")]
+    return [str(info.get(field)) for field in ("size", "mtime", "ETag", "generation")]
 
 
 def _walk_disk(path: str, above: tuple[str, ...] = ()) -> Iterator[dict[str, Any]]:

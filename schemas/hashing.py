@@ -1,21 +1,43 @@
 """Every random choice is a hash of the seed and an id, so it depends on nothing else."""
 
 from collections.abc import Iterable
+from dataclasses import astuple, is_dataclass
 from hashlib import blake2b
 
 import numpy as np
+from msgspec import Struct, structs
 from numpy.typing import NDArray
 
 Hashes = NDArray[np.uint64]
 
+_SCALAR_TYPES = frozenset([str, int, float, bool, type(None)])
+
 
 def stable_hash(*parts: object) -> int:
-    """64 bits that are the same in every process and on every machine."""
-    return int.from_bytes(blake2b("\0".join(map(str, parts)).encode(), digest_size=8).digest())
+    """Returns 64 bits that are the same in every process and on every machine.
+
+    A record is hashed by the values of its fields, so renaming a class or a field changes no hash.
+    Checkpoints store some of these hashes, so the hash of a plain value must never change.
+    """
+    plain = parts if _SCALAR_TYPES.issuperset(map(type, parts)) else map(_field_values, parts)
+    return int.from_bytes(blake2b("\0".join(map(str, plain)).encode(), digest_size=8).digest())
 
 
-def hash_each(values: Iterable[object], *salt: object) -> Hashes:
-    """`stable_hash(*salt, value)` of each."""
+def _field_values(value: object) -> object:
+    """Returns the value as built-in scalars, tuples and lists, whose text holds no name of ours."""
+    if type(value) in _SCALAR_TYPES:
+        return value
+    if isinstance(value, tuple | list):
+        return (tuple if isinstance(value, tuple) else list)(map(_field_values, value))
+    if isinstance(value, Struct):
+        return _field_values(structs.astuple(value))
+    if is_dataclass(value) and not isinstance(value, type):
+        return _field_values(astuple(value))
+    raise TypeError(f"a {type(value).__name__} has no stable hash")
+
+
+def hash_each(values: Iterable[str | int], *salt: str | int) -> Hashes:
+    """Returns `stable_hash(*salt, value)` for each value, as one array."""
     prefix = "".join(f"{part}\0" for part in salt)
     digests = [blake2b(f"{prefix}{value}".encode(), digest_size=8).digest() for value in values]
     return np.frombuffer(b"".join(digests), ">u8").astype(np.uint64)

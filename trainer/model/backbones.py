@@ -24,6 +24,7 @@ TINY_CLIP: dict[str, Any] = {
     "vision_cfg": {"image_size": 48, "patch_size": 12, "width": 64, "head_width": 16, "layers": 2},
     "text_cfg": {"context_length": 77, "vocab_size": 49408, "width": 64, "heads": 4, "layers": 2},
 }
+TINY_TOWER_SEED = 0
 LONE_RADIUS = 0.05  # which keeps a cosine of 0.9987 to the towers' embedding
 TINY_FUSION: dict[str, Any] = {"fusion_width": 64, "fusion_layers": 2, "fusion_heads": 4}
 
@@ -42,10 +43,7 @@ def start_model(
 
 def starting_clip(config: ModelConfig) -> open_clip.CLIP:
     if config.pretrained is None:
-        clip = open_clip.CLIP(**config.clip)
-        if config.backbone == "tiny":  # or it takes thousands of steps to tell left from right
-            clip.visual.positional_embedding.data *= 4
-        return clip
+        return _tiny_clip(config) if config.backbone == "tiny" else open_clip.CLIP(**config.clip)
     clip = empty_clip(config)
     tag = open_clip.get_pretrained_cfg(config.backbone, config.pretrained)
     try:
@@ -55,6 +53,19 @@ def starting_clip(config: ModelConfig) -> open_clip.CLIP:
         raise UserError(
             f"cannot load {config.pretrained} into {config.backbone}: {cause}"
         ) from error
+    return clip
+
+
+def _tiny_clip(config: ModelConfig) -> open_clip.CLIP:
+    """Draws the tiny backbone's weights from a fixed seed, which stands in for a weights file.
+
+    So they can be made again, as the teacher of a resumed run or as a baseline.
+    """
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(TINY_TOWER_SEED)
+        clip = open_clip.CLIP(**config.clip)
+    # With smaller position embeddings, it takes thousands of steps to tell left from right.
+    clip.visual.positional_embedding.data *= 4
     return clip
 
 
@@ -80,7 +91,16 @@ def _configure(backbone: str, pretrained: str | None, relations: tuple[str, ...]
     mean, std = open_clip.OPENAI_DATASET_MEAN, open_clip.OPENAI_DATASET_STD
     if backbone == "tiny":
         require(not pretrained, "--backbone tiny has no pretrained weights.")
-        return ModelConfig(backbone, None, TINY_CLIP, mean, std, relations, **TINY_FUSION)
+        return ModelConfig(
+            backbone,
+            None,
+            TINY_CLIP,
+            mean,
+            std,
+            relations,
+            tower_seed=TINY_TOWER_SEED,
+            **TINY_FUSION,
+        )
     require(
         backbone in open_clip.list_models(),
         f"--backbone {backbone} is unknown. Use tiny, paper, or a name from open_clip.",

@@ -17,6 +17,7 @@ class ModelConfig(Struct, frozen=True):
     fusion_heads: int = 16
     lone_radius: float | None = None  # how far the fusion may move the Y of a lone entity
     pretrained_sha256: str | None = None  # if `pretrained` is a file
+    tower_seed: int | None = None  # if the towers start from the random weights of this seed
 
     @property
     def image_size(self) -> int:

@@ -93,7 +93,7 @@ def _classes(phrases: list[str], reverse: bool) -> list[str]:
 
 def _teacher(model: KnowledgeClip, stays_clip: bool) -> Towers | None:
     config = model.config
-    if config.pretrained is None:
+    if config.pretrained is None and config.tower_seed is None:
         return None
     if stays_clip:
         return model.towers
