@@ -21,10 +21,10 @@ WORK = Path("out/benchmarks")  # inputs are kept here between runs
 OUTPUT = WORK / "output"
 PLAN_ONLY = """
 import sys
-from pipeline.job import Exclusions, Job, Settings, Workspace
+from pipeline.job.transforms import BuildFolder, Exclusions, Job, Settings
 data, output, source, *flags = sys.argv[1:]
 settings = Settings(hard_negatives=bool(flags))
-job = Job(data, Workspace(output), (source,), settings, Exclusions(), 0.1, None)
+job = Job(data, BuildFolder(output), (source,), settings, Exclusions(), 0.1, None)
 print(sum(task.expected_bytes for task in job.plan(source)))
 """
 
@@ -53,18 +53,18 @@ def compare(work: str, data: Path, peer: list[object], repeats: int) -> None:
     )
 
 
-def coco(img2dataset: Path, pictures: int = 8000, repeats: int = 2) -> None:
-    """COCO pictures to shards, beside img2dataset on two processes."""
-    data = cached(WORK / f"coco-{pictures}", partial(workloads.coco, count=pictures))
+def coco(img2dataset: Path, images: int = 8000, repeats: int = 2) -> None:
+    """COCO images to shards, beside img2dataset on two processes."""
+    data = cached(WORK / f"coco-{images}", partial(workloads.coco, count=images))
     rows = [f"{path.resolve().as_uri()}\ta caption\n" for path in sorted(data.glob("coco/*/*.jpg"))]
     (data / "urls.tsv").write_text("url\tcaption\n" + "".join(rows))
     flags = "--input_format tsv --url_col url --caption_col caption --output_format webdataset "
     flags += "--processes_count 2 --thread_count 1 --image_size 224 --resize_mode center_crop "
-    flags += f"--number_sample_per_shard {pictures // 4}"
+    flags += f"--number_sample_per_shard {images // 4}"
     offline = "env", "NO_ALBUMENTATIONS_UPDATE=1", "WANDB_MODE=disabled"
     paths = "--url_list", data / "urls.tsv", "--output_folder", OUTPUT
     peer = [*offline, img2dataset, *paths, *flags.split()]
-    compare(f"{pictures} COCO pictures", data, peer, repeats)
+    compare(f"{images} COCO images", data, peer, repeats)
 
 
 def crops(photos: int = 8000, repeats: int = 2) -> None:
@@ -117,15 +117,15 @@ def plans() -> None:
         )
 
 
-def scale(pictures: int = 2000) -> None:
-    """So many pictures and ten times as many: from a folder, a zip and tars."""
+def scale(images: int = 2000) -> None:
+    """So many images and ten times as many: from a folder, a zip and tars."""
     forms: dict = {
         "coco": workloads.coco,
         "zip": partial(workloads.coco, packed=True),
         "tars": workloads.cc3m,
     }
     for form, make in forms.items():
-        for count in (pictures, 10 * pictures):
+        for count in (images, 10 * images):
             run = build(cached(WORK / f"{form}-{count}", partial(make, count=count)))
             size = sum(path.stat().st_size for path in OUTPUT.glob("*/*.tar"))
             figures = {
@@ -133,7 +133,7 @@ def scale(pictures: int = 2000) -> None:
                 "peak_gb": run.peak_gb,
                 "shards_gb": round(size / 1e9, 2),
             }
-            print(json.dumps({"input": form, "pictures": count, **figures}), flush=True)
+            print(json.dumps({"input": form, "images": count, **figures}), flush=True)
 
 
 if __name__ == "__main__":

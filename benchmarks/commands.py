@@ -20,18 +20,18 @@ from measure import measure
 
 from trainer import api
 
-FACTS_A_PICTURE = 100
+FACTS_PER_IMAGE = 100
 
 
-def commands(root: Path, pictures: int, mirror: str) -> Iterator[tuple[str, list[str]]]:
+def commands(root: Path, images: int, mirror: str) -> Iterator[tuple[str, list[str]]]:
     data, shards = f"{root}/data", f"{root}/shards"
     run, coco = f"--checkpoint={root}/run", f"--data={data}/coco"
-    yield "pipeline.synthetic", [f"--output={data}", f"--pictures={pictures}"]
+    yield "pipeline.synthetic", [f"--output={data}", f"--pictures={images}"]
     yield "pipeline.download coco", [f"--output={root}/fetched", f"--mirror={mirror}/data/coco"]
     building = [f"--input={data}", "--held-out=0.1"]
     yield "pipeline.build", [*building, f"--output={shards}"]
     yield "pipeline.build --hard-negatives", [*building, f"--output={root}/phrases"]
-    count = FACTS_A_PICTURE * pictures
+    count = FACTS_PER_IMAGE * images
     rows = (f"item {n // 3},kind {n % 20},item {n * n % (count // 2)}\n" for n in range(count))
     (root / "graph.csv").write_text("head,relation,tail\n" + "".join(rows))
     yield "pipeline.build --graph", [f"{root}/graph.csv", f"--output={root}/graph"]
@@ -46,8 +46,8 @@ def commands(root: Path, pictures: int, mirror: str) -> Iterator[tuple[str, list
     yield "trainer.embed", [coco, run, f"--output={root}/embeddings.parquet"]
     yield "trainer.export", [run, f"--output={root}/export"]
     zipfile.ZipFile(f"{data}/coco/train2017.zip").extractall(root)
-    picture, labels = str(min(root.glob("train2017/*"))), map(str, range(round(pictures**0.5)))
-    yield "trainer.probe", [picture, run, f"--output={root}/probe.html", "--labels", *labels]
+    image, labels = str(min(root.glob("train2017/*"))), map(str, range(round(images**0.5)))
+    yield "trainer.probe", [image, run, f"--output={root}/probe.html", "--labels", *labels]
 
 
 def calls(root: Path) -> dict[str, Callable[[], object]]:
@@ -62,13 +62,13 @@ def calls(root: Path) -> dict[str, Callable[[], object]]:
     }
 
 
-def main(pictures: tuple[int, ...] = (40, 2000)) -> None:
+def main(images: tuple[int, ...] = (40, 2000)) -> None:
     """
     Args:
-        pictures: In each of three sources. A graph has 100 facts for each, and a call 10 texts.
+        images: In each of three sources. A graph has 100 facts for each, and a call 10 texts.
     """
     seconds: dict[str, list[float]] = {}
-    for count in pictures:
+    for count in images:
         with tempfile.TemporaryDirectory() as scratch:
             handler = partial(SimpleHTTPRequestHandler, directory=scratch)
             server = ThreadingHTTPServer(("127.0.0.1", 0), handler)
@@ -82,8 +82,8 @@ def main(pictures: tuple[int, ...] = (40, 2000)) -> None:
                 call()
                 seconds.setdefault(name, []).append(time.perf_counter() - start)
             server.shutdown()
-    print(f"| Seconds | {' | '.join(f'{count:,} pictures' for count in pictures)} |")
-    print("|---" * (len(pictures) + 1) + "|")
+    print(f"| Seconds | {' | '.join(f'{count:,} images' for count in images)} |")
+    print("|---" * (len(images) + 1) + "|")
     for name, times in seconds.items():
         print(f"| `{name}` | {' | '.join(f'{value:.1f}' for value in times)} |")
 

@@ -1,4 +1,4 @@
-"""Pictures a second from the trainer's loader and from open_clip's, on the same shards.
+"""Images a second from the trainer's loader and from open_clip's, on the same shards.
 
 open_clip's needs an older webdataset, in a folder of its own. Example:
 
@@ -18,11 +18,11 @@ import workloads
 from build import OUTPUT, WORK, build
 from measure import measure
 
-from schemas.reader import Build
-from trainer.data.loader import load
-from trainer.data.stream import Stream
+from schemas.shard_reader import ShardReader
+from trainer.engine.loader import load
 from trainer.model.backbones import start_model
-from trainer.pretraining.setup import Batches
+from trainer.pretraining.setup import PretrainBatches
+from trainer.pretraining.stream import Stream
 
 WARM_UP = 8  # batches
 
@@ -35,17 +35,17 @@ def main(old_webdataset: Path, batch_size: int = 64, batches: int = 100, workers
         measure([sys.executable, script, old_webdataset, OUTPUT / "coco", *sizes]).output
     )
 
-    shards = Build(str(OUTPUT))
+    shards = ShardReader(str(OUTPUT))
     model = start_model("ViT-B-32", None, shards.manifest.relations)
-    prepare = partial(Batches(Stream(shards, batch_size, seed=0), model), piece=0, pieces=1)
-    start, pictures = 0.0, 0
+    prepare = partial(PretrainBatches(Stream(shards, batch_size, seed=0), model), piece=0, pieces=1)
+    start, images = 0.0, 0
     for step, batch in enumerate(
         load(prepare, range(WARM_UP + batches), workers, torch.device("cpu"))
     ):
-        pictures += len(batch.inputs.towers.images)
+        images += len(batch.inputs.towers.images)
         if step < WARM_UP:
-            start, pictures = time.perf_counter(), 0
-        ours = pictures / (time.perf_counter() - start)
+            start, images = time.perf_counter(), 0
+        ours = images / (time.perf_counter() - start)
     figures = {"images_per_second": round(ours), "peer_images_per_second": round(theirs)}
     print(json.dumps({**figures, "ratio": round(ours / theirs, 2)}))
 

@@ -1,7 +1,7 @@
 """Time the trainer's own optimizer step, and print one JSON line.
 
-The workload, for every 32 triplets: 14 of two pictures, 7 of two concepts, 3 of a picture and a
-gloss, 8 image-text pairs, and two subgraphs of eight nodes, one of pictures and one of concepts.
+The workload, for every 32 triplets: 14 of two images, 7 of two concepts, 3 of an image and a
+gloss, 8 image-text pairs, and two subgraphs of eight nodes, one of images and one of concepts.
 Weights and inputs are random. Example:
 
     python benchmarks/step.py --against plain_step.py
@@ -23,18 +23,21 @@ from measure import measure
 from torch.utils.flop_counter import FlopCounterMode
 
 from schemas.records import Edge
-from trainer.data.collate import Batch, collate
-from trainer.data.loader import to_device
-from trainer.data.samples import Drawn, GraphSample, Sample
-from trainer.hardware import World, choose_precision, default_device
+from trainer.config.model import Precision
+from trainer.config.training import LossWeights, Recipe, RuntimeConfig
+from trainer.engine.device import choose_precision, default_device
+from trainer.engine.loader import to_device
+from trainer.engine.ranks import World
+from trainer.engine.step import TrainStep
 from trainer.model.backbones import start_model
 from trainer.model.knowledge_clip import KnowledgeClip
-from trainer.model.queries import Picture, tokenize
-from trainer.options import Execution, LossWeights, Precision, Recipe
+from trainer.model.queries import LazyImage
+from trainer.model.tokenizer import tokenize
+from trainer.pretraining.collate import PretrainBatch, collate
 from trainer.pretraining.objective import Pretraining
-from trainer.step import Stepper
+from trainer.pretraining.samples import SampledEntity, SubgraphSample, TripletSample
 
-# The least and the most tokens of a text, with its two marks. None is a picture.
+# The least and the most tokens of a text, with its two marks. None is an image.
 CONCEPT, RELATION, CAPTION, GLOSS = (3, 6), (3, 5), (9, 19), (8, 40)
 FORMS = [(14, None, None), (7, CONCEPT, CONCEPT), (3, None, GLOSS), (8, None, CAPTION)]
 RELATIONS = 82
@@ -47,16 +50,16 @@ def random_text(lengths: tuple[int, int]) -> str:
     return " ".join(random.choices(WORDS, k=random.randint(*lengths) - 2))
 
 
-def random_entity(lengths: tuple[int, int] | None) -> Drawn:
+def random_entity(lengths: tuple[int, int] | None) -> SampledEntity:
     id = str(next(_ids))
-    noise = Picture(id, lambda size: np.random.randint(256, size=(size, size, 3), dtype=np.uint8))
-    return Drawn(id, random_text(lengths) if lengths else noise)
+    noise = LazyImage(id, lambda size: np.random.randint(256, size=(size, size, 3), dtype=np.uint8))
+    return SampledEntity(id, random_text(lengths) if lengths else noise)
 
 
-def random_batch(size: int, model: KnowledgeClip) -> Batch:
+def random_batch(size: int, model: KnowledgeClip) -> PretrainBatch:
     phrases = model.config.relations
     samples = [
-        Sample(
+        TripletSample(
             random_entity(head),
             random.choice(phrases),
             random_entity(tail),
@@ -68,14 +71,14 @@ def random_batch(size: int, model: KnowledgeClip) -> Batch:
     ]
     edges = tuple(Edge(node, phrases[0], (node - 1) // 2) for node in range(1, 8))
     graphs = [
-        GraphSample(number, [random_entity(kind) for _ in range(8)], edges)
+        SubgraphSample(number, [random_entity(kind) for _ in range(8)], edges)
         for number, kind in enumerate([None, CONCEPT] * (size // 32))
     ]
     return collate(samples, graphs, model.packer, {p: n for n, p in enumerate(phrases)})
 
 
 def time_step(
-    backbone: str, batch_size: int, steps: int, execution: Execution
+    backbone: str, batch_size: int, steps: int, runtime: RuntimeConfig
 ) -> tuple[float, float]:
     """The median seconds, and the TFLOP of the step that warms up."""
     random.seed(0)
@@ -83,13 +86,13 @@ def time_step(
     model = start_model(backbone, None, [random_text(RELATION) for _ in range(RELATIONS)])
     torch.nn.init.normal_(model.projection, std=0.02)  # as after the first steps
     objective = Pretraining(model, copy.deepcopy(model.towers), LossWeights())
-    stepper = Stepper(objective, Recipe(batch_size=batch_size), execution, world)
+    train_step = TrainStep(objective, Recipe(batch_size=batch_size), runtime, world)
     seconds, counter = [], FlopCounterMode(display=False)
     for step in range(steps + 1):
         batch = to_device(random_batch(batch_size, model), world.device)
         start = time.perf_counter()
-        with nullcontext() if step or execution.compile else counter:
-            loss = stepper(step, [batch])["loss"]
+        with nullcontext() if step or runtime.compile else counter:
+            loss = train_step(step, [batch])["loss"]
         if not loss.isfinite().item():  # also waits for the device
             raise SystemExit("the loss is not finite")
         seconds.append(time.perf_counter() - start)
@@ -121,7 +124,7 @@ def main(
     setup = {"backbone": backbone, "batch_size": batch_size, "steps": steps, "precision": precision}
     if against is None:
         seconds, tflop = time_step(
-            backbone, batch_size, steps, Execution(precision, compile=compile)
+            backbone, batch_size, steps, RuntimeConfig(precision, compile=compile)
         )
         rate = round(batch_size / seconds, 2)
         figures = {"step_seconds": round(seconds, 4), "triplets_per_second": rate}

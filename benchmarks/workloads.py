@@ -1,4 +1,4 @@
-"""Large inputs for benchmarks: real sample pictures repeated, and synthetic annotations."""
+"""Large inputs for benchmarks: real sample images repeated, and synthetic annotations."""
 
 import json
 import os
@@ -38,20 +38,20 @@ def _words(count: int, generator: random.Random) -> list[str]:
     ]
 
 
-def _place(pictures: Iterable[tuple[str, Path]], folder: Path, archive: str | None) -> None:
-    """Loose pictures are hard links to one copy of each original, so that they take no room."""
+def _place(images: Iterable[tuple[str, Path]], folder: Path, archive: str | None) -> None:
+    """Loose images are hard links to one copy of each original, so that they take no room."""
     folder.mkdir(parents=True, exist_ok=True)
     if archive and archive.endswith(".zip"):
         with zipfile.ZipFile(folder / archive, "w") as packed:
-            for name, original in pictures:
+            for name, original in images:
                 packed.write(original, name)
     elif archive:
         with tarfile.open(folder / archive, "w", dereference=True) as tar:
-            for name, original in pictures:
+            for name, original in images:
                 tar.add(original, name)
     else:
         copies: dict[Path, Path] = {}
-        for number, (name, original) in enumerate(pictures):
+        for number, (name, original) in enumerate(images):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             if original in copies and number % 50_000:  # a file takes only so many links
                 os.link(copies[original], folder / name)
@@ -67,7 +67,7 @@ def coco(root: Path, count: int, packed: bool = False) -> None:
         {
             "image_id": id,
             "id": 5 * id + n,
-            "caption": f"Caption {n} of picture {id}, of the usual length.",
+            "caption": f"Caption {n} of image {id}, of the usual length.",
         }
         for id in range(count)
         for n in range(5)
@@ -149,7 +149,7 @@ def conceptnet(root: Path, lines: int = CONCEPTNET_LINES) -> None:
 
 
 def visualsem(root: Path, count: int) -> None:
-    """As in the real one, a node has 16 tuples, 15 glosses and 10 pictures."""
+    """As in the real one, a node has 16 tuples, 15 glosses and 10 images."""
     generator, folder = random.Random(0), root / "visualsem"
     words, original = _words(5000, generator), min(real_data().glob("coco/val2014/*.jpg"))
     ids = [f"bn:{number:08d}n" for number in range(count)]

@@ -13,12 +13,12 @@ from typing import Annotated
 
 import tyro
 
-from pipeline.settings import OwnGraph, Settings
+from pipeline.config import OwnGraphConfig, Settings
 from pipeline.sources import GRAPH, SOURCES, Source
-from schemas import storage
-from schemas.cli import FLAT, SOURCES_FLAG, heavy_imports, refuse_ignored
-from schemas.console import say
-from schemas.errors import reported, require
+from schemas.errors import exit_on_user_error, require
+from schemas.io import storage
+from schemas.runtime.cli import FLAT, SOURCES_FLAG, heavy_imports, refuse_ignored
+from schemas.runtime.console import say
 
 WITH_IMAGES = ("visualsem", "visual_genome", "cc3m", "coco", GRAPH)
 SOURCES_OF_FLAG = {
@@ -34,7 +34,7 @@ SOURCES_OF_FLAG = {
 
 
 @dataclass(frozen=True)
-class Command:
+class BuildConfig:
     output: str
     """Where the shards go. An unfinished build there is continued."""
     input: str | None = None
@@ -42,15 +42,15 @@ class Command:
     sources: Annotated[tuple[Source, ...], SOURCES_FLAG] = ()
     """The sources to build. By default, all that --input holds."""
     exclude: str | None = None
-    """A file that lists further pictures to keep out, one a line: coco:391895, flickr:1000092795,
+    """A file that lists further images to keep out, one a line: coco:391895, flickr:1000092795,
     visual_genome:7, or the name or path of a file."""
     overwrite: bool = False
     """Replace a finished build at --output, once the new one is whole."""
     max_rejected: float = 0.1
     """Fail if more than this share of a source's selected rows is rejected as faulty."""
     threads: int | None = None
-    """Threads that work on one shard's pictures. By default enough to keep all cores busy."""
-    own: OwnGraph = field(default_factory=OwnGraph)
+    """Threads that work on one shard's images. By default enough to keep all cores busy."""
+    own: OwnGraphConfig = field(default_factory=OwnGraphConfig)
     settings: Settings = field(default_factory=Settings)
 
     def __post_init__(self) -> None:
@@ -61,61 +61,61 @@ class Command:
 
 
 def main(argv: list[str] | None = None) -> None:
-    with reported():
-        command, beam_flags = tyro.cli(
-            Command, args=argv, description=__doc__, config=FLAT, return_unknown_args=True
+    with exit_on_user_error():
+        config, beam_flags = tyro.cli(
+            BuildConfig, args=argv, description=__doc__, config=FLAT, return_unknown_args=True
         )
-        build(command, beam_flags)
+        build(config, beam_flags)
 
 
-def build(command: Command, beam_flags: list[str]) -> None:
+def build(config: BuildConfig, beam_flags: list[str]) -> None:
     logging.getLogger().addFilter(lambda record: "apitools" not in record.getMessage())
     with heavy_imports():
-        from pipeline.exclusions import Exclusions, read_exclusions
-        from pipeline.job import Job
-        from pipeline.launch import launch
-        from pipeline.runners import beam_options, refuse_unreachable
+        from pipeline.job.launch import launch
+        from pipeline.job.runners import beam_options, refuse_unreachable
+        from pipeline.job.transforms import Job
+        from pipeline.output.build_folder import BuildFolder
+        from pipeline.planning.exclusions import Exclusions, read_exclusions
         from pipeline.shards.stats import print_accounts
-        from pipeline.workspace import Workspace
-        from schemas.files import File
+        from schemas.io.files import File
         from schemas.manifest import read_manifest
 
     # Plans make millions of small objects and no cycles, so the collector only costs time.
     gc.set_threshold(200_000, 50, 100)
     options = beam_options(beam_flags)
-    paths = {"input": command.input, **vars(command.own)}
+    paths = {"input": config.input, **vars(config.own)}
     given = {name: path for name, path in paths.items() if isinstance(path, str)}
     urls = {name: storage.absolute(path) for name, path in given.items()}
-    output_url = storage.absolute(command.output)
-    taken = [f"{urls['input']}/{name}/" for name in SOURCES if command.input]
+    output_url = storage.absolute(config.output)
+    taken = [f"{urls['input']}/{name}/" for name in SOURCES if config.input]
     require(
         output_url not in urls.values() and not f"{output_url}/".startswith(tuple(taken)),
-        f"--output {command.output} is among the input. Choose a folder of its own.",
+        f"--output {config.output} is among the input. Choose a folder of its own.",
     )
     refuse_unreachable(options, **urls, output=output_url)
     for name, path in given.items():
         require(storage.exists(path), f"--{name} {path} does not exist.")
     input_url = urls.pop("input", None)
-    sources = _find_sources(command.input, command.sources) if command.input else ()
-    sources += (GRAPH,) if command.own.graph else ()
-    for flags in (command, command.settings):
+    sources = _find_sources(config.input, config.sources) if config.input else ()
+    sources += (GRAPH,) if config.own.graph else ()
+    for flags in (config, config.settings):
         refuse_ignored(flags, SOURCES_OF_FLAG, sources)
     excluded = Exclusions()
-    if command.exclude:
+    if config.exclude:
         has_own_names = bool({GRAPH, "cc3m", "visualsem"} & set(sources))
-        excluded = read_exclusions(File.at(command.exclude), has_own_names)
-    workspace = Workspace(output_url)
+        excluded = read_exclusions(File.at(config.exclude), has_own_names)
+    build_folder = BuildFolder(output_url)
     job = Job(
         input_url,
-        workspace,
+        build_folder,
         sources,
-        command.settings,
+        config.settings,
         excluded,
-        command.max_rejected,
-        command.threads,
-        replace(command.own, **urls),  # type: ignore[arg-type]
+        config.max_rejected,
+        config.threads,
+        replace(config.own, **urls),  # type: ignore[arg-type]
     )
-    if launch(job, options, command.overwrite):
+    if launch(job, options, config.overwrite):
         print_accounts(read_manifest(output_url))
 
 

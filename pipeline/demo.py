@@ -11,9 +11,9 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from schemas.cli import parse
-from schemas.console import say
-from schemas.errors import reported, require
+from schemas.errors import exit_on_user_error, require
+from schemas.runtime.cli import parse
+from schemas.runtime.console import say
 
 
 def commands(output: Path) -> list[list[str]]:
@@ -47,7 +47,7 @@ def demo(output: Path = Path("out/demo")) -> None:
 
 
 def main(argv: list[str] | None = None) -> None:
-    with reported():
+    with exit_on_user_error():
         parse(demo, argv, __doc__)
 
 

@@ -24,14 +24,14 @@ def require(condition: object, message: str) -> None:
         raise UserError(message)
 
 
-def is_mendable(error: BaseException) -> bool:
+def is_user_error(error: BaseException) -> bool:
     """A fault of the input, the disk or the store, not of this program."""
     package = type(error).__module__.partition(".")[0]
     return isinstance(error, UserError | OSError) or package in _STORE_CLIENTS
 
 
 @contextmanager
-def reported() -> Iterator[None]:
+def exit_on_user_error() -> Iterator[None]:
     """Turn what a user can mend into one line on stderr and a non-zero exit."""
     try:
         yield
@@ -44,7 +44,7 @@ def reported() -> Iterator[None]:
             raise
         sys.exit(f"error: {missing} is not installed: pip install 'knowledge-clip[{extra}]'")
     except Exception as error:
-        if not is_mendable(error):
+        if not is_user_error(error):
             raise
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:

@@ -6,9 +6,9 @@ from typing import Any
 import pyarrow as pa
 from msgspec import Struct
 
-from schemas import storage
 from schemas.errors import require
-from schemas.records import Kind
+from schemas.io import storage
+from schemas.records import RecordKind
 from schemas.versioned import read_versioned
 
 FORMAT_VERSION = 3  # adds to 1 and 2, which therefore read as they are
@@ -16,10 +16,10 @@ FORMAT_VERSION = 3  # adds to 1 and 2, which therefore read as they are
 MANIFEST = "manifest.json"
 INDEX = "index.parquet"
 REJECTS = "rejects.parquet"
-TRAINED_PICTURES = "trained_pictures.parquet"
+TRAINED_IMAGES = "trained_pictures.parquet"
 TRAINED_FACTS = "trained_facts.parquet"
 LONG_TEXTS = "long_texts.parquet"  # those that a tokenizer may cut, for the trainer to count
-TABLES = (INDEX, REJECTS, TRAINED_PICTURES, TRAINED_FACTS, LONG_TEXTS)
+TABLES = (INDEX, REJECTS, TRAINED_IMAGES, TRAINED_FACTS, LONG_TEXTS)
 
 # One row a record, in the order of the manifest's shards and of the records within each.
 INDEX_SCHEMA = pa.schema(
@@ -40,7 +40,7 @@ REJECTS_SCHEMA = pa.schema(
         "rows": pa.int64(),
     }
 )
-TRAINED_PICTURES_SCHEMA = pa.schema({"collection": pa.string(), "id": pa.int64()})
+TRAINED_IMAGES_SCHEMA = pa.schema({"collection": pa.string(), "id": pa.int64()})
 TRAINED_FACTS_SCHEMA = pa.schema({"hash": pa.uint64()})
 LONG_TEXTS_SCHEMA = pa.schema({"text": pa.string()})
 
@@ -48,7 +48,7 @@ LONG_TEXTS_SCHEMA = pa.schema({"text": pa.string()})
 class Shard(Struct, frozen=True):
     path: str  # relative to the manifest
     source: str
-    kind: Kind
+    kind: RecordKind
     records: int
     triplets: int
     bytes: int

@@ -10,9 +10,9 @@ from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
 from schemas.relations import IMAGE_OF
+from schemas.splits import Split
 
-Split = Literal["train", "dev", "test"]
-Kind = Literal["triplets", "pairs", "subgraphs", "phrases", "held_out"]
+RecordKind = Literal["triplets", "pairs", "subgraphs", "phrases", "held_out"]
 
 MAX_NEIGHBOURS = 3
 MAX_HOPS = 2
@@ -73,8 +73,9 @@ class Subgraph(Struct, frozen=True, gc=False):
 class Phrase(Struct, frozen=True, gc=False):
     skill: str  # relation, attribute, position, size or negation
     text: str
-    near_misses: tuple[str, ...]  # false of this region, though perhaps true of another
-    negated: bool = False  # then it is true of most other pictures too
+    # False of this region, though perhaps true of another.
+    hard_negatives: tuple[str, ...] = msgspec.field(name="near_misses")
+    negated: bool = False  # then it is true of most other images too
 
 
 class Region(Struct, frozen=True, gc=False):
@@ -93,16 +94,16 @@ class Region(Struct, frozen=True, gc=False):
         return (IMAGE_OF,)
 
 
-Value = Triplet | Subgraph | Region
-_TYPES: dict[Kind, type[Value]] = {"subgraphs": Subgraph, "phrases": Region}
+RecordValue = Triplet | Subgraph | Region
+_TYPES: dict[RecordKind, type[RecordValue]] = {"subgraphs": Subgraph, "phrases": Region}
 
 
 class Record(NamedTuple):
-    value: Value
+    value: RecordValue
     members: Mapping[str, bytes]  # by what follows the key in the tar: "0.jpg", "txt"
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> RecordKind:
         if not isinstance(self.value, Triplet):
             return "subgraphs" if isinstance(self.value, Subgraph) else "phrases"
         if self.value.split != "train":
@@ -111,7 +112,7 @@ class Record(NamedTuple):
 
     @property
     def triplet_count(self) -> int:
-        """A picture is stored once with all its captions, and counts once for each."""
+        """An image is stored once with all its captions, and counts once for each."""
         if not isinstance(self.value, Triplet):
             return 0
         return len(self.value.tail.texts) if self.kind == "pairs" else 1
@@ -122,16 +123,16 @@ def text_entity(*texts: str) -> Entity:
     return Entity("text:" + "\n".join(texts), texts)
 
 
-def pair_record(source: str, picture_id: str, jpeg: bytes, captions: tuple[str, ...]) -> Record:
+def pair_record(source: str, image_id: str, jpeg: bytes, captions: tuple[str, ...]) -> Record:
     """The members are named `jpg` and `txt`, which is what open_clip's own trainer reads."""
-    triplet = Triplet(source, Entity(picture_id, images=("jpg",)), IMAGE_OF, text_entity(*captions))
+    triplet = Triplet(source, Entity(image_id, images=("jpg",)), IMAGE_OF, text_entity(*captions))
     return Record(triplet, {"jpg": jpeg, "txt": captions[0].encode()})
 
 
 def graph_record(
-    value: Value, jpegs: Mapping[str, bytes], digests: Mapping[str, int] | None = None
+    value: RecordValue, jpegs: Mapping[str, bytes], digests: Mapping[str, int] | None = None
 ) -> Record:
-    """Gives each entity its picture, if `jpegs` has one under its id."""
+    """Gives each entity its image, if `jpegs` has one under its id."""
     entities, members = list(value.entities), {}
     for position, entity in enumerate(entities):
         if entity.id in jpegs:
@@ -141,7 +142,7 @@ def graph_record(
     return Record(with_entities(value, entities), members)
 
 
-def with_entities(value: Value, entities: Sequence[Entity]) -> Value:
+def with_entities(value: RecordValue, entities: Sequence[Entity]) -> RecordValue:
     if isinstance(value, Subgraph):
         return replace(value, nodes=tuple(entities))
     if isinstance(value, Region):
@@ -164,7 +165,7 @@ def _header(name: str, size: int) -> bytes:
     return b"%b%b%06o%b" % (start, _TIME, total, _REST)
 
 
-def decode_record(data: bytes, kind: Kind) -> tuple[str, Record]:
+def decode_record(data: bytes, kind: RecordKind) -> tuple[str, Record]:
     """The inverse of `encode_record`, for bytes whose checksum has been checked."""
     key, members, position = "", {}, 0
     while position < len(data):

@@ -4,8 +4,8 @@ from typing import TypeVar
 
 import msgspec
 
-from schemas import storage
 from schemas.errors import UserError, require
+from schemas.io import storage
 
 T = TypeVar("T")
 

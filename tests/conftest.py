@@ -3,15 +3,15 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import build
 from hypothesis import Phase, settings
 from playwright.sync_api import sync_playwright
-from synthetic_tasks import write_tasks
 
 from pipeline.synthetic.formats import write_world
+from tests.support.helpers import build
+from tests.support.synthetic_tasks import write_tasks
 from trainer import finetune
 
-pytest_plugins = ["stores", "own_graphs"]
+pytest_plugins = ["tests.support.stores", "tests.support.own_graphs"]
 
 # Cloud clients talk to servers on loopback only, and never look for a machine's identity.
 os.environ.update(
@@ -30,6 +30,16 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+SLOW_FIXTURES = {"real_data", "browse", "s3", "gcs"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks as slow every test that needs the real samples, a browser or an object store."""
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
 
 @pytest.fixture(scope="session")
 def real_data():
@@ -47,7 +57,7 @@ def real_shards(real_data, tmp_path_factory):
 def world(tmp_path_factory):
     """The synthetic world, packed as the real data is downloaded."""
     root = tmp_path_factory.mktemp("world")
-    write_world(root, pictures=60)
+    write_world(root, images=60)
     return root
 
 
@@ -60,7 +70,7 @@ def shards(world, tmp_path_factory):
 @pytest.fixture
 def loose(tmp_path):
     """An unpacked world of the test's own, to damage."""
-    write_world(tmp_path / "data", pictures=24, packed=False)
+    write_world(tmp_path / "data", images=24, packed=False)
     return tmp_path / "data"
 
 

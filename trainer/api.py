@@ -1,4 +1,4 @@
-"""The Python API: embed pictures and texts, and complete triplets."""
+"""The Python API: embed images and texts, and complete triplets."""
 
 import os
 from collections.abc import Sequence
@@ -11,17 +11,18 @@ from PIL import Image
 from torch import Tensor, nn
 
 from schemas.errors import UserError, require
-from schemas.files import File
-from schemas.pictures import BadPicture, Pixels, as_shown, fit_exactly, open_picture
-from trainer.data.loader import to_device
-from trainer.embedding import answer
-from trainer.hardware import default_device, inference_precision
+from schemas.io.files import File
+from schemas.io.images import BadImage, Pixels, as_shown, fit_exactly, open_image
+from trainer.checkpoint.loading import load_with_history
+from trainer.config.model import BackboneConfig, Precision
+from trainer.engine.device import default_device, inference_precision
+from trainer.engine.loader import to_device
+from trainer.inference.encoding import encode_queries
 from trainer.model.knowledge_clip import KnowledgeClip
-from trainer.model.queries import Inputs, Part, Picture, Query, pack_tokens
-from trainer.options import Backbone, Precision
-from trainer.trained import load_trained
+from trainer.model.packer import ModelInputs, pack_tokens
+from trainer.model.queries import LazyImage, Part, Query
 
-End = str | os.PathLike | Image.Image  # a str is a text; a Path or an image is a picture
+End = str | os.PathLike | Image.Image  # a str is a text; a Path or an image is an image
 E = TypeVar("E", bound=End)
 
 
@@ -34,7 +35,7 @@ def load(
 ) -> "Model":
     """A run's newest checkpoint, one checkpoint, or an export; with none, plain CLIP."""
     url = None if checkpoint is None else os.fspath(checkpoint)
-    core = load_trained(url, Backbone(backbone, pretrained)).model
+    core = load_with_history(url, BackboneConfig(backbone, pretrained)).model
     return Model(core, precision).to(device or default_device()).eval()
 
 
@@ -46,7 +47,7 @@ class Model(nn.Module):
 
     def embed_images(self, images: Sequence[End]) -> Tensor:
         """Y(I,-,-) of paths or PIL images: a unit vector for each, in batches of bounded size."""
-        return self._answer([Query(head=_picture(image)) for image in _several(images)])
+        return self._answer([Query(head=_image(image)) for image in _several(images)])
 
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
         """Y(-,-,T): a unit vector for each."""
@@ -58,7 +59,7 @@ class Model(nn.Module):
         """The candidates nearest to Y(head, relation, -), with their cosines."""
         require(
             len({isinstance(candidate, str) for candidate in _several(candidates)}) == 1,
-            "Give candidates that are all texts or all pictures: CLIP's cosines within a "
+            "Give candidates that are all texts or all images: CLIP's cosines within a "
             "modality and across two are not on one scale.",
         )
         tails = [Query(tail=_part(candidate)) for candidate in candidates]
@@ -82,9 +83,11 @@ class Model(nn.Module):
 
     def encode_image(self, image: Tensor, normalize: bool = True) -> Tensor:
         """open_clip's method. It returns Y, which has unit length whatever `normalize` is."""
-        rows = [Picture(row, _never_loaded) for row in range(len(image))]
+        rows = [LazyImage(row, _never_loaded) for row in range(len(image))]
         fusion = self.core.packer.pack_queries({"y": [Query(head=row) for row in rows]}, rows)
-        return self.core(to_device(Inputs(pack_tokens(image, []), fusion), self.core.device))["y"]
+        return self.core(to_device(ModelInputs(pack_tokens(image, []), fusion), self.core.device))[
+            "y"
+        ]
 
     def encode_text(self, text: Tensor, normalize: bool = True) -> Tensor:
         """open_clip's method, for its padded tokens. It returns Y."""
@@ -93,7 +96,9 @@ class Model(nn.Module):
         return self.core(to_device(self.core.packer.pack({"y": queries}), self.core.device))["y"]
 
     def _answer(self, queries: list[Query], r: bool = False) -> Tensor:
-        return answer(self.core, queries, inference_precision(self._precision, self.core.device), r)
+        return encode_queries(
+            self.core, queries, inference_precision(self._precision, self.core.device), r
+        )
 
 
 def _never_loaded(size: int) -> Pixels:
@@ -106,19 +111,19 @@ def _several(items: Sequence[E]) -> Sequence[E]:
 
 
 def _part(end: End) -> Part:
-    return end if isinstance(end, str) else _picture(end)
+    return end if isinstance(end, str) else _image(end)
 
 
-def _picture(image: End) -> Picture:
+def _image(image: End) -> LazyImage:
     if isinstance(image, Image.Image):
-        return Picture(id(image), lambda size: fit_exactly(as_shown(image), size))
-    return Picture(os.fspath(image), partial(read_picture, os.fspath(image)))
+        return LazyImage(id(image), lambda size: fit_exactly(as_shown(image), size))
+    return LazyImage(os.fspath(image), partial(read_image, os.fspath(image)))
 
 
-def read_picture(path: str, size: int) -> Pixels:
+def read_image(path: str, size: int) -> Pixels:
     try:
-        return fit_exactly(open_picture(File.at(path).read_picture()), size)
-    except BadPicture as fault:
+        return fit_exactly(open_image(File.at(path).read_image()), size)
+    except BadImage as fault:
         raise UserError(f"{path} cannot be used: {fault}.") from fault
 
 

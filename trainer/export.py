@@ -7,13 +7,13 @@ The fusion layers stay behind, so score the export with trainer.evaluate. Exampl
 
 from dataclasses import dataclass
 
-from schemas.cli import heavy_imports, parse
-from schemas.console import say
-from schemas.errors import reported
+from schemas.errors import exit_on_user_error
+from schemas.runtime.cli import heavy_imports, parse
+from schemas.runtime.console import say
 
 
 @dataclass(frozen=True)
-class Command:
+class ExportConfig:
     checkpoint: str
     """A run or a checkpoint."""
     output: str
@@ -23,15 +23,15 @@ class Command:
 
 
 def main(argv: list[str] | None = None) -> None:
-    with reported():
-        command = parse(Command, argv, __doc__)
+    with exit_on_user_error():
+        config = parse(ExportConfig, argv, __doc__)
         with heavy_imports():
-            from trainer.exports import check_folder
-            from trainer.trained import export_towers, load_trained
+            from trainer.checkpoint.exports import check_folder
+            from trainer.checkpoint.loading import export_towers, load_with_history
 
-        check_folder(command.output, command.overwrite)
-        export_towers(load_trained(command.checkpoint), command.output, command.overwrite)
-        say(f"Load: open_clip.create_model_and_transforms({'local-dir:' + command.output!r}).")
+        check_folder(config.output, config.overwrite)
+        export_towers(load_with_history(config.checkpoint), config.output, config.overwrite)
+        say(f"Load: open_clip.create_model_and_transforms({'local-dir:' + config.output!r}).")
 
 
 if __name__ == "__main__":

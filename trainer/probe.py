@@ -1,4 +1,4 @@
-"""Draw the paper's bar charts: how a checkpoint and its CLIP share a picture among prompts.
+"""Draw the paper's bar charts: how a checkpoint and its CLIP share an image among prompts.
 
 Example:
 
@@ -12,10 +12,10 @@ from typing import Literal, NamedTuple
 
 import tyro
 
-from schemas.cli import heavy_imports, parse
-from schemas.console import print_table, say
-from schemas.errors import reported, require
-from trainer.options import Backbone
+from schemas.errors import exit_on_user_error, require
+from schemas.runtime.cli import heavy_imports, parse
+from schemas.runtime.console import print_table, say
+from trainer.config.model import BackboneConfig
 
 COLOURS = ("white", "black", "red", "green", "blue", "yellow")
 PRESETS = {
@@ -29,9 +29,9 @@ MAX_PROMPTS = 10_000
 
 
 @dataclass(frozen=True)
-class Command:
+class ProbeConfig:
     image: tyro.conf.Positional[Path]
-    """The picture."""
+    """The image."""
     labels: tuple[str, ...]
     """What fills the templates: two or more."""
     templates: tuple[str, ...] = ()
@@ -42,7 +42,7 @@ class Command:
     """A run, a checkpoint or an export. Without it, plain CLIP alone."""
     output: str = "probe.html"
     """The page to write."""
-    start: Backbone = field(default_factory=Backbone)
+    clip: BackboneConfig = field(default_factory=BackboneConfig)
 
 
 class Chart(NamedTuple):
@@ -58,28 +58,28 @@ def fill(template: str, labels: tuple[str, ...]) -> list[str]:
     return [first + "".join(map(str.__add__, words, rest)) for words in chosen]
 
 
-def probe(command: Command) -> None:
-    labels = tuple(dict.fromkeys(command.labels))
-    require(len(labels) > 1, "give two or more --labels: a chart shares the picture among them.")
-    presets = command.presets or (() if command.templates else PRESETS)
-    templates = [*command.templates, *(template for name in presets for template in PRESETS[name])]
+def probe(config: ProbeConfig) -> None:
+    labels = tuple(dict.fromkeys(config.labels))
+    require(len(labels) > 1, "give two or more --labels: a chart shares the image among them.")
+    presets = config.presets or (() if config.templates else PRESETS)
+    templates = [*config.templates, *(template for name in presets for template in PRESETS[name])]
     prompts = {template: fill(template, labels) for template in templates}
 
     with heavy_imports():
-        from schemas.pages import check_page_path, inline_picture, write_page
-        from trainer.api import Model, read_picture
-        from trainer.hardware import default_device
-        from trainer.trained import load_trained
+        from schemas.runtime.html import check_page_path, inline_image, write_page
+        from trainer.api import Model, read_image
+        from trainer.checkpoint.loading import load_with_history
+        from trainer.engine.device import default_device
 
-    check_page_path(command.output)
-    picture = inline_picture(read_picture(str(command.image), 224))
-    models = [load_trained(command.checkpoint, command.start)]
-    if command.checkpoint:
-        models.insert(0, load_trained(None, models[0].origin()))
+    check_page_path(config.output)
+    thumbnail = inline_image(read_image(str(config.image), 224))
+    models = [load_with_history(config.checkpoint, config.clip)]
+    if config.checkpoint:
+        models.insert(0, load_with_history(None, models[0].origin()))
     shares: dict[str, list[list[float]]] = {template: [] for template in prompts}
     for trained in models:
         model = Model(trained.model).to(default_device())
-        image = model.embed_images([command.image])[0]
+        image = model.embed_images([config.image])[0]
         for template, texts in prompts.items():
             shares[template].append((SCALE * model.embed_texts(texts) @ image).softmax(0).tolist())
 
@@ -90,13 +90,15 @@ def probe(command: Command) -> None:
     ]
     rows = [[text, *(f"{x:.2f}" for x in found)] for chart in charts for text, found in chart.rows]
     print_table(["prompt", *names], rows)
-    write_page(command.output, "trainer", "probe.html", picture=picture, names=names, charts=charts)
-    say(f"Wrote {command.output}.")
+    write_page(
+        config.output, "trainer", "probe.html", thumbnail=thumbnail, names=names, charts=charts
+    )
+    say(f"Wrote {config.output}.")
 
 
 def main(argv: list[str] | None = None) -> None:
-    with reported():
-        probe(parse(Command, argv, __doc__))
+    with exit_on_user_error():
+        probe(parse(ProbeConfig, argv, __doc__))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Prints the pictures a second of open_clip's WebDataset loader, with its training transform."""
+"""Prints the images a second of open_clip's WebDataset loader, with its training transform."""
 
 import sys
 import time

@@ -27,8 +27,8 @@ def list_crops(shards: Path) -> None:
 def cut(data: Path, id: str) -> bytes:
     _, photo, box = id.split(":")
     left, top, right, bottom = map(int, box.split(","))
-    picture = Image.open(data / f"visual_genome/VG_100K/{photo}.jpg").convert("RGB")
-    square = ImageOps.fit(picture.crop((left, top, right, bottom)), (224, 224))
+    image = Image.open(data / f"visual_genome/VG_100K/{photo}.jpg").convert("RGB")
+    square = ImageOps.fit(image.crop((left, top, right, bottom)), (224, 224))
     square.save(file := io.BytesIO(), "JPEG", quality=99, subsampling=0)
     return file.getvalue()
 

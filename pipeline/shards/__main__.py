@@ -7,8 +7,8 @@ from typing import Annotated
 
 import tyro
 
-from schemas.cli import SOURCES_FLAG
-from schemas.errors import reported
+from schemas.errors import exit_on_user_error
+from schemas.runtime.cli import SOURCES_FLAG
 
 
 def stats(url: str, /, json: bool = False) -> None:
@@ -57,7 +57,7 @@ def show(
         sample: How many records to draw.
         sources: Draw from these sources only.
         seed: Decides the sample.
-        save: Also write the records' pictures to this folder.
+        save: Also write the records' images to this folder.
     """
     from pipeline.shards.show import show_records
 
@@ -80,7 +80,7 @@ def report(url: str, /, output: str = "report.html", seed: int = 0) -> None:
 
 
 def main(argv: list[str] | None = None) -> None:
-    with reported():
+    with exit_on_user_error():
         commands: dict = {"stats": stats, "show": show, "verify": verify, "report": report}
         tyro.extras.subcommand_cli_from_dict(commands, args=argv, description=__doc__)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from xxhash import xxh3_64_intdigest
 
 from schemas.records import Edge, Entity, Record, Subgraph, Triplet
-from schemas.seen import text_hash
+from schemas.seen_data import text_hash
 
 TEXTS_COMPARED = 64  # of each end of a record, which seldom holds more than 16
 

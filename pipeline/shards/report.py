@@ -8,21 +8,21 @@ from PIL import Image
 
 from pipeline.shards.show import sample
 from pipeline.shards.stats import counts_beside_paper, distributions
-from schemas.console import say
+from schemas.io.images import decode_stored, fit
 from schemas.manifest import REJECTS
-from schemas.pages import check_page_path, inline_picture, write_page
-from schemas.pictures import decode_stored, fit
-from schemas.reader import Build
 from schemas.records import Entity, Record, Subgraph
+from schemas.runtime.console import say
+from schemas.runtime.html import check_page_path, inline_image, write_page
+from schemas.shard_reader import ShardReader
 
-TRIPLETS, SUBGRAPHS, REGIONS, REJECTS_A_REASON = 12, 4, 6, 10  # of each source
+TRIPLETS, SUBGRAPHS, REGIONS, REJECTS_PER_REASON = 12, 4, 6, 10  # of each source
 THUMBNAIL = 96
 COLUMN, ROW = 215, 74  # of a drawn subgraph, in pixels
 
 
 def write_report(url: str, output: str, seed: int) -> None:
     check_page_path(output)
-    build = Build(url)
+    build = ShardReader(url)
     sources = {}
     for name, report in build.manifest.sources.items():
         triplets = [*sample(build, TRIPLETS, seed, [name], "triplets")]
@@ -41,7 +41,7 @@ def write_report(url: str, output: str, seed: int) -> None:
         }
     header, rows = counts_beside_paper(build.manifest)
     content = {"header": header, "rows": rows, "sources": sources, "rejects": _rejects(build)}
-    write_page(output, "pipeline", "report.html", **content)
+    write_page(output, "pipeline.shards", "report.html", **content)
     say(f"Wrote {output}.")
 
 
@@ -49,7 +49,7 @@ def _entities(record: Record) -> list[dict[str, str]]:
     def shown(entity: Entity) -> dict[str, str]:
         jpegs = [record.members[name] for name in entity.images[:1]]
         small = [fit(Image.fromarray(decode_stored(jpeg)), THUMBNAIL) for jpeg in jpegs]
-        return {"picture": "".join(map(inline_picture, small)), "text": "".join(entity.texts[:1])}
+        return {"image": "".join(map(inline_image, small)), "text": "".join(entity.texts[:1])}
 
     return [shown(entity) for entity in record.value.entities]
 
@@ -72,12 +72,12 @@ def _drawn(record: Record) -> dict[str, Any]:
     }
 
 
-def _rejects(build: Build) -> list[dict[str, Any]]:
+def _rejects(build: ShardReader) -> list[dict[str, Any]]:
     seen: Counter[tuple[str, str]] = Counter()
     shown = []
     for batch in build.table(REJECTS).iter_batches():
         for row in batch.to_pylist():
             seen[row["source"], row["reason"]] += 1
-            if seen[row["source"], row["reason"]] <= REJECTS_A_REASON:
+            if seen[row["source"], row["reason"]] <= REJECTS_PER_REASON:
                 shown.append(row)
     return shown

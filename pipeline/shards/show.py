@@ -6,12 +6,12 @@ from random import Random
 import msgspec
 import pyarrow.compute as pc
 
-from schemas import storage
 from schemas.errors import require
+from schemas.io import storage
+from schemas.io.outputs import check_replaceable
 from schemas.manifest import INDEX, choose_sources
-from schemas.outputs import check_replaceable
-from schemas.reader import Build
-from schemas.records import Kind, Record
+from schemas.records import Record, RecordKind
+from schemas.shard_reader import ShardReader
 
 
 def show_records(
@@ -21,7 +21,7 @@ def show_records(
         not key or (count, sources, seed) == (3, (), 0),
         "--sample, --sources and --seed would be ignored: a key names one record.",
     )
-    build = Build(url)
+    build = ShardReader(url)
     sources = choose_sources(sources, build.manifest.sources)
     require(count > 0, "--sample must be at least 1.")
     found = build.read([_number(build, key)]) if key else sample(build, count, seed, sources)
@@ -38,7 +38,7 @@ def _save(url: str, jpeg: bytes) -> None:
     storage.write_bytes(url, jpeg)
 
 
-def _number(build: Build, key: str) -> int:
+def _number(build: ShardReader, key: str) -> int:
     keys = build.table(INDEX).read(["key"])["key"]
     number = pc.index(keys, key).as_py()
     require(number >= 0, f"{build.url} has no record {key}. Its keys look like {keys[0]}.")
@@ -46,7 +46,11 @@ def _number(build: Build, key: str) -> int:
 
 
 def sample(
-    build: Build, count: int, seed: int, sources: Sequence[str], kind: Kind | None = None
+    build: ShardReader,
+    count: int,
+    seed: int,
+    sources: Sequence[str],
+    kind: RecordKind | None = None,
 ) -> Iterator[tuple[str, Record]]:
     ranges = [numbers for shard, numbers in build.shards(kind) if shard.source in sources]
     total = sum(map(len, ranges))

@@ -5,8 +5,8 @@ from collections import Counter
 
 from msgspec.structs import asdict
 
-from schemas.console import print_table
 from schemas.manifest import REJECTS, Manifest, SourceReport, read_manifest
+from schemas.runtime.console import print_table
 
 # The table of data sets in the paper's supplement.
 PAPER = {

@@ -8,20 +8,20 @@ import msgspec
 import networkx as nx
 
 from pipeline.shards.overlap import HeldOut, Overlap
-from schemas import storage
-from schemas.console import progress, say
 from schemas.errors import UserError, require
+from schemas.io import storage
+from schemas.io.images import decode_stored
 from schemas.manifest import Manifest, Shard
-from schemas.pictures import decode_stored
-from schemas.reader import Build
 from schemas.records import MAX_HOPS, MAX_NEIGHBOURS, Record, Subgraph
+from schemas.runtime.console import progress, say
+from schemas.shard_reader import ShardReader
 
-RECORDS_A_READ = 256
+RECORDS_PER_READ = 256
 FAULTS_SHOWN = 50
 
 
 def verify_build(url: str) -> None:
-    build = Build(url)
+    build = ShardReader(url)
     faults = _count_faults(build.manifest)
     for name in build.manifest.tables:
         build.table_bytes(name)
@@ -43,7 +43,7 @@ def verify_build(url: str) -> None:
     print(f"{url} is sound: {len(everything):,} shards, {records:,} records.")
 
 
-def _report_overlaps(overlaps: set[Overlap], build: Build) -> list[str]:
+def _report_overlaps(overlaps: set[Overlap], build: ShardReader) -> list[str]:
     """Prints each source's overlap, and returns as faults those that the build's own split made."""
     faults = []
     for source, report in build.manifest.sources.items():
@@ -80,13 +80,13 @@ def _count_faults(manifest: Manifest) -> list[str]:
     ]
 
 
-def _check_shard(build: Build, held_out: HeldOut, item: tuple[Shard, range]) -> list[str]:
+def _check_shard(build: ShardReader, held_out: HeldOut, item: tuple[Shard, range]) -> list[str]:
     shard, numbers = item
     url, faults, triplets = storage.join(build.url, shard.path), [], 0
     try:
         build.check_size(shard)
-        for start in range(0, len(numbers), RECORDS_A_READ):
-            for key, record in build.read(numbers[start : start + RECORDS_A_READ]):
+        for start in range(0, len(numbers), RECORDS_PER_READ):
+            for key, record in build.read(numbers[start : start + RECORDS_PER_READ]):
                 triplets += record.triplet_count
                 if fault := _record_fault(record, shard, build.manifest):
                     faults.append(f"{url}: {key} {fault}.")
@@ -112,7 +112,7 @@ def _record_fault(record: Record, shard: Shard, manifest: Manifest) -> str | Non
         return "has a relation that the manifest lacks"
     for entity in value.entities:
         if not (entity.texts or entity.images):
-            return f"has neither text nor picture for {entity.id}"
+            return f"has neither text nor image for {entity.id}"
         for name in entity.images:
             try:
                 shape = decode_stored(record.members[name]).shape

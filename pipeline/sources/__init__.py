@@ -1,7 +1,7 @@
 """One module a data set, each with two functions.
 
 `locate(inputs)` quickly finds its annotation files, or says what is missing.
-`plan(planning, located)` reads them and yields tasks.
+`plan(context, located)` reads them and yields tasks.
 """
 
 from importlib import import_module
@@ -14,4 +14,4 @@ GRAPH = "graph"  # the user's own
 
 
 def reader(source: str) -> ModuleType:
-    return import_module(f"{__name__}.{source}")
+    return import_module(f"{__name__}.{'own_graph' if source == GRAPH else source}")

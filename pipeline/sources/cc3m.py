@@ -13,26 +13,26 @@ from typing import NamedTuple
 import pyarrow.parquet as pq
 from msgspec import Raw, Struct
 
-from pipeline.exclusions import Exclusions
-from pipeline.inputs import Inputs
-from pipeline.ledger import Ledger
-from pipeline.tasks import Planning, Task, Workshop
-from schemas.console import in_words
+from pipeline.output.source_stats import SourceStats
+from pipeline.planning.exclusions import Exclusions
+from pipeline.planning.inputs import SourceInputs
+from pipeline.planning.tasks import PlanContext, ShardTask, TaskContext
 from schemas.errors import UserError, require
-from schemas.files import File, parse_item
-from schemas.folders import Folder
-from schemas.pictures import READABLE_SUFFIXES, BadPicture
+from schemas.io.files import File, parse_item
+from schemas.io.folders import Folder
+from schemas.io.images import READABLE_SUFFIXES, BadImage
 from schemas.records import Record, pair_record
+from schemas.runtime.console import describe_item
 
 ENCODINGS = tuple(suffix[1:] for suffix in READABLE_SUFFIXES)
 MISSING = File("", url="")
 VALIDATION = re.compile(r"(?<![a-z])val(id|idation)?(?![a-z])", re.IGNORECASE)
 
 
-class Sample(NamedTuple):
+class RawPair(NamedTuple):
     file: str
     key: str
-    picture: File | bytes
+    image: File | bytes
     caption: str | bytes | None
 
 
@@ -40,7 +40,7 @@ class Metadata(Struct):
     caption: str | None = None
 
 
-def locate(inputs: Inputs) -> list[File]:
+def locate(inputs: SourceInputs) -> list[File]:
     folder = inputs["cc3m"]
     parts = _parts(folder)
     if all(map(VALIDATION.search, parts)):
@@ -48,21 +48,21 @@ def locate(inputs: Inputs) -> list[File]:
     return [files[0] for name, files in parts.items() if files[0].name.startswith(f"{name}.")][:1]
 
 
-def plan(planning: Planning, _: list[File]) -> Iterator[Task]:
-    parts, limit = _parts(planning.inputs["cc3m"]), planning.settings.limit
+def plan(context: PlanContext, _: list[File]) -> Iterator[ShardTask]:
+    parts, limit = _parts(context.inputs["cc3m"]), context.settings.limit
     training = [name for name in sorted(parts) if not VALIDATION.search(name)]
     if skipped := len(parts) - len(training):
-        planning.ledger.notes.append(f"Not read, being validation data: {skipped:,} input shards.")
+        context.stats.notes.append(f"Not read, being validation data: {skipped:,} input shards.")
     sample_bytes = _sample_bytes(parts[training[0]])
-    first = _samples(training[0], parts[training[0]], Ledger())
-    shown = (in_words([_shown(s.caption)], f"{s.key} of {s.file}") for s in first)
-    planning.preview(f"{len(training):,} input shards, {training[0]} to {training[-1]}", shown)
-    excluded = planning.inputs.excluded
+    first = _samples(training[0], parts[training[0]], SourceStats())
+    shown = (describe_item([_shown(s.caption)], f"{s.key} of {s.file}") for s in first)
+    context.preview(f"{len(training):,} input shards, {training[0]} to {training[-1]}", shown)
+    excluded = context.inputs.excluded
     for number, name in enumerate(training):
         samples = max(1, round(sum(file.size for file in parts[name]) / sample_bytes))
         taken = samples if limit is None else min(samples, limit)
-        planning.expect(taken, taken)
-        yield Task("pairs", number, _produce, (name, parts[name], limit and taken, excluded))
+        context.expect(taken, taken)
+        yield ShardTask("pairs", number, _produce, (name, parts[name], limit and taken, excluded))
         if limit is not None and (limit := limit - taken) == 0:
             break
 
@@ -124,7 +124,7 @@ def _what_to_download(folder: Folder) -> str:
     listing = table if has_header else "cc3m-with-header.tsv"
     add_header = f"  (printf 'caption\\turl\\n'; cat {table}) > {listing}\n"
     return (
-        f"{tables[0].name} lists addresses and holds no pictures. Fetch them first:\n"
+        f"{tables[0].name} lists addresses and holds no images. Fetch them first:\n"
         f"{'' if has_header else add_header}"
         f"  img2dataset --url_list {listing} --input_format tsv --url_col url --caption_col "
         f"caption --output_format webdataset --output_folder {output} --image_size 256 "
@@ -132,62 +132,62 @@ def _what_to_download(folder: Folder) -> str:
     )
 
 
-def _samples(name: str, files: list[File], ledger: Ledger) -> Iterator[Sample]:
+def _samples(name: str, files: list[File], stats: SourceStats) -> Iterator[RawPair]:
     if files[0].name.lower().endswith(".parquet"):
-        return _parquet_samples(files[0], ledger)
+        return _parquet_samples(files[0], stats)
     if files[0].name.lower().endswith(".tar"):
         return _grouped_samples(files[0].name, files[0].stream_tar())
     return _grouped_samples(name, ((file.basename, file) for file in files))
 
 
 def _produce(
-    part: tuple[str, list[File], int | None, Exclusions], shop: Workshop
+    part: tuple[str, list[File], int | None, Exclusions], context: TaskContext
 ) -> Iterator[Record]:
     name, files, limit, excluded = part
-    samples = _samples(name, files, shop.ledger)
-    for sample, stored in shop.parallel(
-        lambda sample: shop.store_file(sample.picture), islice(samples, limit)
+    samples = _samples(name, files, context.stats)
+    for sample, stored in context.parallel_map(
+        lambda sample: context.store_file(sample.image), islice(samples, limit)
     ):
-        shop.ledger.read += 1
+        context.stats.read += 1
         names = (File(f"{name}/{sample.key}.{suffix}", "") for suffix in ENCODINGS)
         if excluded.paths and any(map(excluded.covers, names)):
-            shop.ledger.leave_out("excluded")
-        elif isinstance(stored, BadPicture):
-            shop.ledger.reject(sample.file, sample.key, str(stored))
-        elif caption := shop.ledger.caption(sample.caption, sample.file, sample.key):
-            picture_id = f"{name.replace('/', ':', 1)}/{sample.key}"
-            shop.ledger.trained_pictures.append(stored.id)
-            yield pair_record("cc3m", picture_id, stored.jpeg, (caption,))
+            context.stats.leave_out("excluded")
+        elif isinstance(stored, BadImage):
+            context.stats.reject(sample.file, sample.key, str(stored))
+        elif caption := context.stats.caption(sample.caption, sample.file, sample.key):
+            image_id = f"{name.replace('/', ':', 1)}/{sample.key}"
+            context.stats.trained_images.append(stored.id)
+            yield pair_record("cc3m", image_id, stored.jpeg, (caption,))
 
 
-def _grouped_samples(file: str, members: Iterable[tuple[str, File | bytes]]) -> Iterator[Sample]:
+def _grouped_samples(file: str, members: Iterable[tuple[str, File | bytes]]) -> Iterator[RawPair]:
     def text(member: File | bytes) -> bytes:
         return member.read() if isinstance(member, File) else member
 
     for key, group in groupby(members, key=lambda member: member[0].rpartition(".")[0]):
         found = {name.rpartition(".")[2].lower(): content for name, content in group}
-        picture = next((found[suffix] for suffix in ENCODINGS if suffix in found), MISSING)
+        image = next((found[suffix] for suffix in ENCODINGS if suffix in found), MISSING)
         caption: str | bytes | None = None
         if "txt" in found:
             caption = text(found["txt"])
         elif "json" in found and (metadata := parse_item(Raw(text(found["json"])), Metadata)):
             caption = metadata.caption
-        yield Sample(file, key.removeprefix("./"), picture, caption)
+        yield RawPair(file, key.removeprefix("./"), image, caption)
 
 
-def _parquet_samples(file: File, ledger: Ledger) -> Iterator[Sample]:
+def _parquet_samples(file: File, stats: SourceStats) -> Iterator[RawPair]:
     with file.open() as stream:
         table = pq.ParquetFile(stream)
         names = table.schema_arrow.names
         column = next((name for name in ENCODINGS if name in names), None)
-        require(column, f"{file.name} holds no pictures, and its tar or folder is not beside it.")
+        require(column, f"{file.name} holds no images, and its tar or folder is not beside it.")
         for name in ("key", "caption", "status"):
             require(name in names, f"{file.name} lacks img2dataset's column '{name}'.")
         for batch in table.iter_batches(256, columns=["key", "caption", "status", column]):
             for row in batch.to_pylist():
                 if row["status"] == "success":
-                    picture = MISSING if row[column] is None else row[column]
-                    yield Sample(file.name, row["key"], picture, row["caption"])
+                    image = MISSING if row[column] is None else row[column]
+                    yield RawPair(file.name, row["key"], image, row["caption"])
                 else:
-                    ledger.read += 1
-                    ledger.leave_out("not_downloaded")
+                    stats.read += 1
+                    stats.leave_out("not_downloaded")

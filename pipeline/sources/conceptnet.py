@@ -6,16 +6,17 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from pipeline.graphs import clean_edges, plan_graph
-from pipeline.hold_out import with_split
-from pipeline.inputs import Inputs
-from pipeline.ledger import Ledger
-from pipeline.tasks import Planning, Task
+from pipeline.graph.cleaning import clean_edges
+from pipeline.graph.splits import with_split
+from pipeline.graph.tasks import plan_graph
+from pipeline.output.source_stats import SourceStats
+from pipeline.planning.inputs import SourceInputs
+from pipeline.planning.tasks import PlanContext, ShardTask
 from schemas.errors import require
-from schemas.files import File
+from schemas.io.files import File
 from schemas.records import text_entity
 from schemas.relations import CONCEPTNET, CONCEPTNET_REVERSED
-from schemas.threads import ahead
+from schemas.runtime.threads import prefetch
 
 CHUNK_BYTES = 12 << 20
 MAX_LINE_BYTES = 16 << 20
@@ -24,33 +25,33 @@ EDGE_COLUMNS = {**dict.fromkeys(["head", "relation", "tail"], pl.String), "weigh
 FAULTS = ("line_malformed", "weight_missing", "term_empty", "not_utf8")
 
 
-def plan(planning: Planning, located: list[File]) -> Iterator[Task]:
-    (file,), ledger = located, planning.ledger
+def plan(context: PlanContext, located: list[File]) -> Iterator[ShardTask]:
+    (file,), stats = located, context.stats
     parts = []
-    for lines in _read_lines(file, ledger):
-        parts.append(_english_edges(lines, file, ledger))
-        if (limit := planning.settings.limit) and sum(map(len, parts)) >= limit:
+    for lines in _read_lines(file, stats):
+        parts.append(_english_edges(lines, file, stats))
+        if (limit := context.settings.limit) and sum(map(len, parts)) >= limit:
             break
-    edges, nodes = clean_edges(pl.concat(parts), planning)
+    edges, nodes = clean_edges(pl.concat(parts), context)
     texts = pl.DataFrame({"name": nodes.names, "text": nodes.names})
-    edges = with_split(edges, nodes, texts, {}, planning)
+    edges = with_split(edges, nodes, texts, {}, context)
     # Stable, and the edges come in the order of their seeded draws, which breaks ties.
     rank = pl.col("weight").rank("ordinal", descending=True).over("relation")
-    chosen = edges.filter(rank <= planning.settings.max_per_relation)
-    ledger.leave_out("over_relation_cap", len(edges) - len(chosen))
-    return plan_graph("conceptnet", edges, chosen, text_entity, {}, planning)
+    chosen = edges.filter(rank <= context.settings.max_per_relation)
+    stats.leave_out("over_relation_cap", len(edges) - len(chosen))
+    return plan_graph("conceptnet", edges, chosen, text_entity, {}, context)
 
 
-def locate(inputs: Inputs) -> list[File]:
+def locate(inputs: SourceInputs) -> list[File]:
     names = r"conceptnet-assertions-[\d.]+\.[ct]sv(\.gz)?", r".*assertions.*\.[ct]sv(\.gz)?"
     description = "conceptnet-assertions-5.7.0.csv.gz, packed or unpacked"
     return [inputs["conceptnet"].need(description, *names)]
 
 
-def _read_lines(file: File, ledger: Ledger) -> Iterator[pl.DataFrame]:
+def _read_lines(file: File, stats: SourceStats) -> Iterator[pl.DataFrame]:
     """The file in pieces, with lines numbered from 1. It is tab-separated and unquoted."""
     first_line = 1
-    for chunk in ahead(_chunks(file)):
+    for chunk in prefetch(_chunks(file)):
         require(
             first_line > 1 or (b"\t/r/" in chunk and b"\r/a/" not in chunk),
             f"{file.name} is not ConceptNet's tab-separated assertions, in UTF-8 with LF or "
@@ -60,7 +61,7 @@ def _read_lines(file: File, ledger: Ledger) -> Iterator[pl.DataFrame]:
         first_line += len(lines)
         if lines["uri"].has_nulls():
             lines = lines.filter(pl.any_horizontal(pl.col(list(COLUMNS)).is_not_null()))
-        ledger.read += len(lines)
+        stats.read += len(lines)
         yield lines
     require(first_line > 1, f"{file.name} is empty.")
 
@@ -92,22 +93,22 @@ def _parse(chunk: bytes) -> pl.DataFrame:
         return parse(encoding="utf8-lossy")
 
 
-def _sift(lines: pl.DataFrame, file: File, ledger: Ledger, **checks: pl.Expr) -> pl.DataFrame:
+def _sift(lines: pl.DataFrame, file: File, stats: SourceStats, **checks: pl.Expr) -> pl.DataFrame:
     """The lines that pass all checks. Each other is counted under the first that it fails."""
     left = np.ones(len(lines), bool)  # in NumPy, since each call of Polars wakes its threads
     for passes in lines.select(check.fill_null(False).alias(n) for n, check in checks.items()):
         failing = left & ~passes.to_numpy()
         left ^= failing
         if passes.name not in FAULTS:
-            ledger.leave_out(passes.name, int(np.count_nonzero(failing)))
+            stats.leave_out(passes.name, int(np.count_nonzero(failing)))
         elif failing.any():
             for line in lines["line"].filter(failing):
-                ledger.reject(file.name, f"line {line}", passes.name)
+                stats.reject(file.name, f"line {line}", passes.name)
     return lines.filter(left) if left.any() else lines.clear()
 
 
-def _english_edges(lines: pl.DataFrame, file: File, ledger: Ledger) -> pl.DataFrame:
-    sift = partial(_sift, file=file, ledger=ledger)
+def _english_edges(lines: pl.DataFrame, file: File, stats: SourceStats) -> pl.DataFrame:
+    sift = partial(_sift, file=file, stats=stats)
     relation, head, tail = pl.col("relation"), pl.col("head"), pl.col("tail")
     is_edge = relation.str.starts_with("/r/")
     lines = sift(

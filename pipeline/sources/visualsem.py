@@ -1,4 +1,4 @@
-"""VisualSem: each end of a triplet has its English glosses and one of its pictures."""
+"""VisualSem: each end of a triplet has its English glosses and one of its images."""
 
 import re
 from collections.abc import Iterator
@@ -7,22 +7,23 @@ from functools import cache
 import polars as pl
 from msgspec import Raw, Struct
 
-from pipeline.graphs import clean_edges, plan_graph, without_entities
-from pipeline.hold_out import digests_of_possible_twins, texts_frame, with_split
-from pipeline.inputs import Inputs
-from pipeline.ledger import MAX_TEXT_LENGTH
-from pipeline.tasks import Planning, Task
-from schemas import storage
-from schemas.archives import TAR
+from pipeline.graph.cleaning import clean_edges, without_entities
+from pipeline.graph.splits import digests_of_possible_twins, texts_frame, with_split
+from pipeline.graph.tasks import plan_graph
+from pipeline.output.source_stats import MAX_TEXT_LENGTH
+from pipeline.planning.inputs import SourceInputs
+from pipeline.planning.tasks import PlanContext, ShardTask
 from schemas.errors import require
-from schemas.files import File, parse_item, parse_json
-from schemas.folders import Folder
-from schemas.hashing import mix, stable_hash
-from schemas.pictures import looks_like_image
+from schemas.io import storage
+from schemas.io.archives import TAR
+from schemas.io.files import File, parse_item, parse_json
+from schemas.io.folders import Folder
+from schemas.io.images import looks_like_image
 from schemas.records import Entity
 from schemas.relations import VISUALSEM
+from schemas.runtime.hashing import mix, stable_hash
 
-MEMBERS_A_TRIAL_EDGE = 50
+MEMBERS_PER_TRIAL_EDGE = 50
 IMAGES_ARCHIVE = rf"images\.v2{TAR}", f"images{TAR}"
 EDGE_COLUMNS = dict.fromkeys(["head", "relation", "tail"], pl.String)
 
@@ -42,13 +43,13 @@ class Glosses(Struct):
     en: list[str] = []
 
 
-def locate(inputs: Inputs) -> list[File]:
+def locate(inputs: SourceInputs) -> list[File]:
     folder = inputs["visualsem"]
     nodes = folder.need("nodes.v2.json", r"nodes\.v2\.json", r"nodes\.json")
     name = f"tuples{_version(nodes)}.json"
     require(
         folder.matching("|".join([*IMAGES_ARCHIVE, r".*\.jpg"])),
-        f"{folder.url} holds no pictures: add images.tgz, packed or unpacked.",
+        f"{folder.url} holds no images: add images.tgz, packed or unpacked.",
     )
     return [nodes, folder.need(f"{name} to go with {nodes.basename}", re.escape(name))]
 
@@ -58,16 +59,16 @@ def _version(nodes: File) -> str:
     return ".v2" if ".v2" in nodes.basename.lower() else ""
 
 
-def plan(planning: Planning, located: list[File]) -> Iterator[Task]:
-    folder, seed = planning.inputs["visualsem"], planning.settings.seed
+def plan(context: PlanContext, located: list[File]) -> Iterator[ShardTask]:
+    folder, seed = context.inputs["visualsem"], context.settings.seed
     nodes_file, tuples_file = located
-    nodes = _read_nodes(nodes_file, planning)
-    edges, numbered = clean_edges(_read_edges(tuples_file, nodes, planning), planning)
-    glosses = _read_glosses(folder, _version(nodes_file), planning)
+    nodes = _read_nodes(nodes_file, context)
+    edges, numbered = clean_edges(_read_edges(tuples_file, nodes, context), context)
+    glosses = _read_glosses(folder, _version(nodes_file), context)
 
     connected = sorted({*edges["head"], *edges["tail"]})
     allowed = {id: nodes[id].ims for id in connected}
-    if (excluded := planning.inputs.excluded).paths:
+    if (excluded := context.inputs.excluded).paths:
         allowed = {
             id: [name for name in names if not excluded.covers(_missing(name))]
             for id, names in allowed.items()
@@ -77,8 +78,8 @@ def plan(planning: Planning, located: list[File]) -> Iterator[Task]:
         for id, names in allowed.items()
         if names
     }
-    files = _find_pictures(folder, set(drawn.values()), planning)
-    pictures = {id: files[name] for id, name in drawn.items() if name in files}
+    files = _find_images(folder, set(drawn.values()), context)
+    images = {id: files[name] for id, name in drawn.items() if name in files}
 
     @cache
     def entity(id: str) -> Entity:
@@ -87,16 +88,16 @@ def plan(planning: Planning, located: list[File]) -> Iterator[Task]:
         return Entity(id, tuple(texts or _lemma(nodes[id])))
 
     unseen = [id for id in connected if id not in drawn and not entity(id).texts]
-    edges = without_entities(edges, unseen, planning)
+    edges = without_entities(edges, unseen, context)
     texts = texts_frame({id: entity(id).texts for id in connected})
-    digests = digests_of_possible_twins(pictures)
-    edges = with_split(edges, numbered, texts, digests, planning)
+    digests = digests_of_possible_twins(images)
+    edges = with_split(edges, numbered, texts, digests, context)
 
-    blank = [id for id in drawn if id not in pictures and not entity(id).texts]
-    pictures |= {id: _missing(drawn[id]) for id in blank}
-    chosen = _draw_edges(edges, planning.settings.triplets_per_node, seed)
-    planning.ledger.leave_out("not_drawn", len(edges) - len(chosen))
-    return plan_graph("visualsem", edges, chosen, entity, pictures, planning)
+    blank = [id for id in drawn if id not in images and not entity(id).texts]
+    images |= {id: _missing(drawn[id]) for id in blank}
+    chosen = _draw_edges(edges, context.settings.triplets_per_node, seed)
+    context.stats.leave_out("not_drawn", len(edges) - len(chosen))
+    return plan_graph("visualsem", edges, chosen, entity, images, context)
 
 
 def _lemma(node: Node) -> list[str]:
@@ -105,34 +106,34 @@ def _lemma(node: Node) -> list[str]:
     return [lemma.replace("_", " ")] if prefix[1:] == ["EN"] and lemma else []
 
 
-def _read_nodes(file: File, planning: Planning) -> dict[str, Node]:
+def _read_nodes(file: File, context: PlanContext) -> dict[str, Node]:
     nodes = {}
     for id, raw in file.read_json(dict[str, Raw]).items():
         node = parse_item(raw, Node)
         if node and (node.ims or _lemma(node) or any(map(str.strip, node.gl))):
             nodes[id] = node
         else:
-            planning.ledger.reject(file.name, id, "node_malformed", rows=0)
+            context.stats.reject(file.name, id, "node_malformed", rows=0)
     return nodes
 
 
-def _read_edges(file: File, nodes: dict[str, Node], planning: Planning) -> pl.DataFrame:
-    rows, ledger = [], planning.ledger
+def _read_edges(file: File, nodes: dict[str, Node], context: PlanContext) -> pl.DataFrame:
+    rows, stats = [], context.stats
     for tail, items in file.read_json(dict[str, list[Raw]]).items():
-        ledger.read += len(items)
+        stats.read += len(items)
         for position, raw in enumerate(items):
             if (item := parse_item(raw, Tuple)) is None:
-                ledger.reject(file.name, f"{tail}[{position}]", "tuple_malformed")
+                stats.reject(file.name, f"{tail}[{position}]", "tuple_malformed")
             elif item.r not in VISUALSEM:
-                ledger.leave_out("other_relation")
+                stats.leave_out("other_relation")
             elif item.s not in nodes or tail not in nodes:
-                ledger.reject(file.name, f"{tail}[{position}]", "node_unknown")
+                stats.reject(file.name, f"{tail}[{position}]", "node_unknown")
             else:
                 rows.append((item.s, VISUALSEM[item.r], tail))
     return pl.DataFrame(rows, EDGE_COLUMNS, orient="row").with_columns(weight=1.0)
 
 
-def _read_glosses(folder: Folder, version: str, planning: Planning) -> dict[str, list[str]]:
+def _read_glosses(folder: Folder, version: str, context: PlanContext) -> dict[str, list[str]]:
     """The archive first: both releases unpack their glosses under one name."""
     file = folder.find(f"glosses{re.escape(version)}{TAR}", r"nodes\.glosses\.json")
     if file and file.name.lower().endswith(".json"):
@@ -142,7 +143,7 @@ def _read_glosses(folder: Folder, version: str, planning: Planning) -> dict[str,
         require(found, f"{file.name} holds no nodes.glosses.json.")
         data = found[0]
     else:
-        planning.ledger.notes.append("No glosses.v2.tgz: only the nodes' own glosses are used.")
+        context.stats.notes.append("No glosses.v2.tgz: only the nodes' own glosses are used.")
         return {}
     glosses = {}
     for item in parse_json(file.name, data, list[dict[str, Raw]]):
@@ -150,7 +151,7 @@ def _read_glosses(folder: Folder, version: str, planning: Planning) -> dict[str,
             if found_glosses := parse_item(raw, Glosses):
                 glosses[id] = found_glosses.en
             elif id != "available_languages":
-                planning.ledger.reject(file.name, id, "glosses_malformed", rows=0)
+                context.stats.reject(file.name, id, "glosses_malformed", rows=0)
     return glosses
 
 
@@ -171,7 +172,7 @@ def _draw_edges(edges: pl.DataFrame, per_node: int, seed: int) -> pl.DataFrame:
     return chosen
 
 
-def _find_pictures(folder: Folder, wanted: set[str], planning: Planning) -> dict[str, File]:
+def _find_images(folder: Folder, wanted: set[str], context: PlanContext) -> dict[str, File]:
     """Takes what is unpacked, and stages the rest: a compressed tar cannot seek."""
     files: dict[str, File] = {}
     has_archive = bool(folder.matching("|".join(IMAGES_ARCHIVE)))
@@ -181,12 +182,12 @@ def _find_pictures(folder: Folder, wanted: set[str], planning: Planning) -> dict
                 files[name] = file
             elif not has_archive:
                 files.setdefault(name, file)
-    # A trial does not wait for 31 GB: nodes whose picture comes later go without.
-    limit = planning.settings.limit and planning.settings.limit * MEMBERS_A_TRIAL_EDGE
+    # A trial does not wait for 31 GB: nodes whose image comes later go without.
+    limit = context.settings.limit and context.settings.limit * MEMBERS_PER_TRIAL_EDGE
     cut_short = False
     if len(files) < len(wanted) and (archive := folder.find(*IMAGES_ARCHIVE)):
         with (
-            storage.committed(planning.scratch_url, durable=False) as draft,
+            storage.atomic_write(context.scratch_url, durable=False) as draft,
             draft.open("wb") as staged,
         ):
             for count, (member, data) in enumerate(archive.stream_tar()):
@@ -195,7 +196,7 @@ def _find_pictures(folder: Folder, wanted: set[str], planning: Planning) -> dict
                 if (name := _stem(member)) in wanted and name not in files:
                     span = staged.tell(), staged.tell() + len(data)
                     path = f"{archive.name}/{member}"
-                    files[name] = File(path, planning.scratch_url, len(data), *span)
+                    files[name] = File(path, context.scratch_url, len(data), *span)
                     staged.write(data)
     return files if cut_short else {name: files.get(name) or _missing(name) for name in wanted}
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import tyro
 
 from pipeline.synthetic.formats import write_world
-from schemas.console import say
-from schemas.errors import reported, require
+from schemas.errors import exit_on_user_error, require
+from schemas.runtime.console import say
 
 
 def write(output: Path, pictures: int = 400, seed: int = 0, packed: bool = True) -> None:
@@ -28,5 +28,5 @@ def write(output: Path, pictures: int = 400, seed: int = 0, packed: bool = True)
 
 
 if __name__ == "__main__":
-    with reported():
+    with exit_on_user_error():
         tyro.cli(write, description=__doc__)

@@ -11,25 +11,25 @@ from pathlib import Path
 from random import Random
 
 from pipeline.synthetic import world
-from pipeline.synthetic.world import THINGS, Scene, Thing
-from schemas import storage
+from pipeline.synthetic.world import FIGURES, Figure, Scene
+from schemas.io import storage
 
 # An archive's name and its members. With no name, the files are loose even as downloaded.
 Download = tuple[str, dict[str, bytes]]
 
 
-def write_world(root: Path, pictures: int = 400, seed: int = 0, packed: bool = True) -> None:
-    """`pictures` is the number in each of Visual Genome, CC3M and COCO."""
+def write_world(root: Path, images: int = 400, seed: int = 0, packed: bool = True) -> None:
+    """`images` is the number in each of Visual Genome, CC3M and COCO."""
     random = Random(seed)
-    scenes = [world.gathering(random) for _ in range(pictures)]
-    shared = pictures // 4  # as in the real data, COCO has some of Visual Genome's pictures
-    coco_scenes = scenes[:shared] + [world.side_by_side(random) for _ in range(pictures - shared)]
+    scenes = [world.gathering(random) for _ in range(images)]
+    shared = images // 4  # as in the real data, COCO has some of Visual Genome's images
+    coco_scenes = scenes[:shared] + [world.side_by_side(random) for _ in range(images - shared)]
     sources = {
         "visualsem": _visualsem(random),
         "visual_genome": visual_genome(scenes, shared),
-        "conceptnet": conceptnet(THINGS),
+        "conceptnet": conceptnet(FIGURES),
         "cc3m": _cc3m(
-            [world.portrait(random.choice(THINGS), random) for _ in range(pictures)], packed
+            [world.portrait(random.choice(FIGURES), random) for _ in range(images)], packed
         ),
         "coco": coco(coco_scenes, Scene.captions),
     }
@@ -67,9 +67,9 @@ def _json(value: object) -> bytes:
 
 
 def _visualsem(random: Random) -> Iterator[Download]:
-    examples: dict[str, list[Thing]] = {thing.name: [thing, thing] for thing in THINGS}
+    examples: dict[str, list[Figure]] = {thing.name: [thing, thing] for thing in FIGURES}
     for trait in (*world.SHAPES, *world.COLOURS):
-        examples[trait] = random.sample([thing for thing in THINGS if trait in thing], 2)
+        examples[trait] = random.sample([thing for thing in FIGURES if trait in thing], 2)
     ids = {name: f"bn:{number:08d}n" for number, name in enumerate(examples)}
     nodes, images = {}, dict[str, bytes]()
     glosses: list[object] = [{"available_languages": ["en", "fr"]}]
@@ -81,7 +81,7 @@ def _visualsem(random: Random) -> Iterator[Download]:
         nodes[ids[name]] = {"ms": f"WN:EN:{lemma}", "se": [lemma], "gl": english[:1], "ims": hashes}
         glosses.append({ids[name]: {"en": english, "fr": ["une forme"]}})
     tuples: dict[str, list[object]] = {}
-    for number, thing in enumerate(THINGS):
+    for number, thing in enumerate(FIGURES):
         tails = {"IsA": thing.shape, "HasProperty": thing.colour, "RelatedTo": thing.opposite.name}
         for offset, (relation, tail) in enumerate(tails.items()):
             link = {"s": ids[thing.name], "r": relation, "r_id": 3 * number + offset}
@@ -129,7 +129,7 @@ def assertion(relation: str, head: str, tail: str, weight: float = 1.0) -> str:
     return f"/a/[/r/{relation}/,{head}/,{tail}/]\t/r/{relation}\t{head}\t{tail}\t{details}\n"
 
 
-def conceptnet(things: list[Thing]) -> Iterator[Download]:
+def conceptnet(things: list[Figure]) -> Iterator[Download]:
     def uri(text: str) -> str:
         return "/c/en/" + text.replace(" ", "_")
 
@@ -152,7 +152,7 @@ def _cc3m(scenes: list[Scene], packed: bool) -> Iterator[Download]:
 
 
 def coco(scenes: list[Scene], captions_of: Callable[[Scene], list[str]]) -> Iterator[Download]:
-    """Of every twenty pictures one is in val2017, one in Karpathy's val and one in his test."""
+    """Of every twenty images one is in val2017, one in Karpathy's val and one in his test."""
     annotations, karpathy = {}, []
     for part in ("train2017", "val2017"):
         chosen = {id: s for id, s in enumerate(scenes, 1) if (id % 20 == 0) == (part == "val2017")}

@@ -23,7 +23,7 @@ COLOURS = {
     "pink": ((250, 140, 190), "candy"),
 }
 SIZES = {"small": 13, "big": 24}  # radius in pixels
-SIDE = 160  # of a picture
+SIDE = 160  # of an image
 
 
 class Shape(NamedTuple):
@@ -43,7 +43,7 @@ SHAPES = {
 }
 
 
-class Thing(NamedTuple):
+class Figure(NamedTuple):
     size: str
     colour: str
     shape: str
@@ -53,7 +53,7 @@ class Thing(NamedTuple):
         return " ".join(self)
 
     @property
-    def opposite(self) -> "Thing":
+    def opposite(self) -> "Figure":
         return self._replace(size="big" if self.size == "small" else "small")
 
     def facts(self) -> list[tuple[str, str]]:
@@ -68,11 +68,11 @@ class Thing(NamedTuple):
         ]
 
 
-THINGS = [Thing(*traits) for traits in product(SIZES, COLOURS, SHAPES)]
+FIGURES = [Figure(*traits) for traits in product(SIZES, COLOURS, SHAPES)]
 
 
 class Placed(NamedTuple):
-    thing: Thing
+    thing: Figure
     x: int  # of the centre
     y: int
 
@@ -95,8 +95,8 @@ class Scene(NamedTuple):
 
     def jpeg(self) -> bytes:
         background = (122, 117, 104)  # what CLIP takes for zero
-        picture = Image.new("RGB", (self.side, self.side), background)
-        pen = ImageDraw.Draw(picture)
+        image = Image.new("RGB", (self.side, self.side), background)
+        pen = ImageDraw.Draw(image)
         for thing, x, y in self.things:
             radii, corners = SHAPES[thing.shape].radii, []
             for corner, radius in enumerate(radii):
@@ -104,20 +104,20 @@ class Scene(NamedTuple):
                 corners.append((x + reach * math.sin(angle), y - reach * math.cos(angle)))
             pen.polygon(corners, COLOURS[thing.colour][0])
         file = io.BytesIO()
-        picture.save(file, "JPEG", quality=90)
+        image.save(file, "JPEG", quality=90)
         return file.getvalue()
 
 
-def place(thing: Thing, x: int, y: int, random: Random, jitter: int = 2) -> Placed:
+def place(thing: Figure, x: int, y: int, random: Random, jitter: int = 2) -> Placed:
     return Placed(thing, x + random.randint(-jitter, jitter), y + random.randint(-jitter, jitter))
 
 
-def portrait(thing: Thing, random: Random) -> Scene:
+def portrait(thing: Figure, random: Random) -> Scene:
     return Scene([place(thing, SIDE // 2, SIDE // 2, random)], [])
 
 
 def side_by_side(random: Random) -> Scene:
-    left, right = random.sample(THINGS, 2)
+    left, right = random.sample(FIGURES, 2)
     things = [place(left, 45, SIDE // 2, random), place(right, 115, SIDE // 2, random)]
     return Scene(things, [(0, "to the left of", 1)])
 
@@ -125,7 +125,7 @@ def side_by_side(random: Random) -> Scene:
 def gathering(random: Random) -> Scene:
     """Things of one colour around one of the next colour. Each stands where its shape says."""
     colour, next_colour = random.choice(list(pairwise([*COLOURS, "red"])))
-    alike = [thing for thing in THINGS if thing.colour == colour]
+    alike = [thing for thing in FIGURES if thing.colour == colour]
     scene = Scene([place(random.choice(alike)._replace(colour=next_colour), 80, 80, random)], [])
     spots = {"above": (80, 27), "under": (80, 133), "near": (27, 80)}
     for predicate in random.sample(list(spots), random.randint(2, 3)):

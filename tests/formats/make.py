@@ -22,9 +22,9 @@ TRAINING = ["--backbone=tiny", "--steps=4", "--batch-size=8", "--save-every=2", 
 
 
 def answers(url):
-    model, picture = api.load(url, "cpu"), Image.linear_gradient("L").convert("RGB")
-    found = [*model.embed_images([picture])[0].tolist(), *model.embed_texts(["a star"])[0].tolist()]
-    found += [model.best_tails(head, "is a", ["star"])[0][1] for head in ("red star", picture)]
+    model, image = api.load(url, "cpu"), Image.linear_gradient("L").convert("RGB")
+    found = [*model.embed_images([image])[0].tolist(), *model.embed_texts(["a star"])[0].tolist()]
+    found += [model.best_tails(head, "is a", ["star"])[0][1] for head in ("red star", image)]
     if model.relations:
         found += [share for _, share in model.best_relations("red star", "star")]
     return found
@@ -44,7 +44,7 @@ if __name__ == "__main__":
     backbones.starting_clip = narrow_clip
     with tempfile.TemporaryDirectory() as scratch:
         data, kept = Path(scratch, "data"), Path(scratch, "kept")
-        write_world(data, pictures=12)
+        write_world(data, images=12)
         sizes = ["--limit=8", "--image-size=16", "--held-out=0.3"]
         build.main([f"--input={data}", f"--output={kept}/shards", *sizes, *sys.argv[2:]])
         train.main([f"--shards={kept}/shards", f"--output={kept}/run", *TRAINING])

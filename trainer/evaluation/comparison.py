@@ -3,9 +3,9 @@
 import json
 from dataclasses import asdict, dataclass
 
-from schemas.console import print_table
-from trainer.tasks.sources import Skip
-from trainer.tasks.vetting import cut_texts_note
+from schemas.runtime.console import print_table
+from trainer.tasks.files import Skip
+from trainer.tasks.validation import cut_texts_note
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Comparison:
     split: str
     size: str
     items: int  # scored
-    seen_items: int  # whose picture, or in a text task whose texts, either model was trained on
+    seen_items: int  # whose image, or in a text task whose texts, either model was trained on
     includes_seen: bool
     may_include_seen: bool  # a model of an earlier format does not list the texts that it saw
     truncated_texts: int

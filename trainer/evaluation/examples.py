@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from schemas.hashing import permutation
-from schemas.pages import inline_picture, write_page
+from schemas.runtime.hashing import permutation
+from schemas.runtime.html import inline_image, write_page
 from trainer.evaluation.comparison import Comparison
-from trainer.matching import Matching, Result
-from trainer.model.queries import Part, Picture, Query
+from trainer.inference.matching import Matching, MatchResult
+from trainer.model.queries import LazyImage, Part, Query
 
-EXAMPLES_A_GROUP = 6
+EXAMPLES_PER_GROUP = 6
 THUMBNAIL = 128
 
 
@@ -18,8 +18,8 @@ def write_examples(
     url: str,
     comparison: Comparison,
     matchings: list[Matching],
-    ours: list[Result],
-    theirs: list[Result],
+    ours: list[MatchResult],
+    theirs: list[MatchResult],
 ) -> None:
     """Gains, losses and the rest are each sampled at random, under their true counts."""
     sections = []
@@ -33,13 +33,13 @@ def write_examples(
         }
         for title, members in groups.items():
             rows = np.flatnonzero(members)
-            shown = rows[permutation(len(rows), title)[:EXAMPLES_A_GROUP]].tolist()
+            shown = rows[permutation(len(rows), title)[:EXAMPLES_PER_GROUP]].tolist()
             heading = f"{matching.name.capitalize()}. {title}: {len(rows):,} of {len(members):,}"
             sections.append((heading, [_example(matching, row, results) for row in shown]))
     write_page(url, "trainer", "examples.html", comparison=comparison, sections=sections)
 
 
-def _example(matching: Matching, row: int, results: list[Result]) -> dict[str, Any]:
+def _example(matching: Matching, row: int, results: list[MatchResult]) -> dict[str, Any]:
     right = matching.right[row]
     return {
         "query": _shown(matching.queries[row]),
@@ -55,6 +55,6 @@ def _shown(query: Query) -> list[dict[str, str]]:
 
 
 def _show(part: Part) -> dict[str, str]:
-    if isinstance(part, Picture):
-        return {"picture": inline_picture(part.load(THUMBNAIL))}
+    if isinstance(part, LazyImage):
+        return {"image": inline_image(part.load(THUMBNAIL))}
     return {"text": str(part)}

@@ -7,18 +7,20 @@ from functools import partial
 
 from xxhash import xxh3_64_intdigest
 
-from schemas.pictures import Pixels
-from schemas.reader import Build
-from schemas.records import Entity, Record, Split, Subgraph, Triplet
-from trainer.data.samples import load_stored
-from trainer.model.queries import Part, Picture, seen_tokens
+from schemas.io.images import Pixels
+from schemas.records import Entity, Record, Subgraph, Triplet
+from schemas.shard_reader import ShardReader
+from schemas.splits import Split
+from trainer.model.queries import LazyImage, Part
+from trainer.model.tokenizer import seen_tokens
+from trainer.pretraining.samples import load_stored
 
-RECORDS_A_READ = 256
+RECORDS_PER_READ = 256
 Fact = tuple[int, str, int]  # entities by their numbers
 
 
 @dataclass
-class Graph:
+class LinkGraph:
     numbers: dict[str, int] = field(default_factory=dict)  # by id
     entities: list[Entity] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)  # what stands for each entity
@@ -34,16 +36,18 @@ class Graph:
         return sorted(every, key=lambda relation: (-counts[relation], relation))
 
 
-def read_graph(build: Build, source: str, by_picture: bool) -> Graph:
-    """An entity is its first text, or its picture if it has no text or `by_picture` is set."""
-    graph = Graph()
+def read_graph(build: ShardReader, source: str, by_picture: bool) -> LinkGraph:
+    """An entity is its first text, or its image if it has no text or `by_picture` is set."""
+    graph = LinkGraph()
 
     def number(entity: Entity, row: int, record: Record) -> int:
         if entity.id not in graph.numbers:
             graph.numbers[entity.id] = len(graph.parts)
             graph.entities.append(entity)
             if entity.images and (by_picture or not entity.texts):
-                graph.parts.append(Picture(entity.id, partial(_load, build, row, entity.images[0])))
+                graph.parts.append(
+                    LazyImage(entity.id, partial(_load, build, row, entity.images[0]))
+                )
                 graph.looks.append(xxh3_64_intdigest(record.members[entity.images[0]]))
             else:
                 graph.parts.append(entity.texts[0])
@@ -52,8 +56,8 @@ def read_graph(build: Build, source: str, by_picture: bool) -> Graph:
 
     for kind in ("held_out", "triplets", "subgraphs"):
         rows = [row for shard, rows in build.shards(kind) if shard.source == source for row in rows]
-        for start in range(0, len(rows), RECORDS_A_READ):
-            some = rows[start : start + RECORDS_A_READ]
+        for start in range(0, len(rows), RECORDS_PER_READ):
+            some = rows[start : start + RECORDS_PER_READ]
             for row, (_, record) in zip(some, build.read(some), strict=True):
                 if isinstance(value := record.value, Triplet):
                     head, tail = (number(end, row, record) for end in value.entities)
@@ -65,7 +69,7 @@ def read_graph(build: Build, source: str, by_picture: bool) -> Graph:
     return graph
 
 
-def _load(build: Build, row: int, member: str, size: int) -> Pixels:
-    """Read again when needed, since a graph's pictures do not fit in memory."""
+def _load(build: ShardReader, row: int, member: str, size: int) -> Pixels:
+    """Read again when needed, since a graph's images do not fit in memory."""
     ((_, record),) = build.read([row])
     return load_stored(record.members[member], size)

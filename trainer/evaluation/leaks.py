@@ -6,17 +6,21 @@ from operator import or_
 
 import numpy as np
 
-from schemas.hashing import Hashes
-from schemas.reader import Build
 from schemas.records import Triplet
-from schemas.seen import Seen, fact_hashes
-from trainer.checkpoints import UNKNOWN_TEXTS
-from trainer.evaluation.graphs import Fact, Graph
-from trainer.trained import Trained, build_checksum
+from schemas.runtime.hashing import Hashes
+from schemas.seen_data import SeenData, fact_hashes
+from schemas.shard_reader import ShardReader
+from trainer.checkpoint.checkpoints import UNKNOWN_TEXTS
+from trainer.checkpoint.loading import LoadedModel, build_checksum
+from trainer.evaluation.graphs import Fact, LinkGraph
 
 
 def seen_facts(
-    facts: list[Fact], graph: Graph, build: Build, source: str, models: Sequence[Trained]
+    facts: list[Fact],
+    graph: LinkGraph,
+    build: ShardReader,
+    source: str,
+    models: Sequence[LoadedModel],
 ) -> np.ndarray:
     """For each fact, whether a model was trained on it, or on any fact with the same two ends.
 
@@ -30,15 +34,15 @@ def seen_facts(
     def own_training() -> Hashes:
         return fact_hashes(triplets([*graph.facts["train"], *graph.in_subgraphs]))[0]
 
-    seen, allowed = reduce(or_, (model.seen for model in models)), Seen().facts
+    seen, allowed = reduce(or_, (model.seen for model in models)), SeenData().facts
     if build.manifest.sources[source].supplied_split:
         allowed = own_training()
     elif any(build_checksum(build) in model.unlisted_data for model in models):
-        seen |= Seen(facts=own_training())
+        seen |= SeenData(facts=own_training())
     return seen.knows(triplets(facts), allowed)
 
 
-def unlisted_data_note(model: Trained, build: Build) -> str | None:
+def unlisted_data_note(model: LoadedModel, build: ShardReader) -> str | None:
     if set(model.unlisted_data) <= {build_checksum(build), UNKNOWN_TEXTS}:
         return None
     return (

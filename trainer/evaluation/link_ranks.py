@@ -12,13 +12,14 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from schemas.relations import reversed_phrase
-from trainer.embedding import answer, answer_each
-from trainer.evaluation.graphs import Fact, Graph
-from trainer.matching import SCORES_AT_ONCE, distinct
+from trainer.config.model import Precision
+from trainer.evaluation.graphs import Fact, LinkGraph
+from trainer.inference.encoding import encode_queries, encode_queries_by_model
+from trainer.inference.matching import SCORES_AT_ONCE, distinct
+from trainer.inference.ranking import ranks
 from trainer.model.knowledge_clip import KnowledgeClip
-from trainer.model.queries import Picture, Query, longs
-from trainer.options import Precision
-from trainer.ranking import ranks
+from trainer.model.packer import long_tensor
+from trainer.model.queries import LazyImage, Query
 
 
 class Outcome(NamedTuple):
@@ -33,10 +34,10 @@ class LinkRanker:
     Entities that look the same to the model form a group: what is true of one is true of all.
     """
 
-    def __init__(self, graph: Graph, facts: list[Fact], heads: bool) -> None:
+    def __init__(self, graph: LinkGraph, facts: list[Fact], heads: bool) -> None:
         self._graph, self._heads, self.facts = graph, heads, facts
         self._questions = self._directed(self.facts)
-        self._is_picture = torch.tensor([isinstance(part, Picture) for part in graph.parts])
+        self._is_image = torch.tensor([isinstance(part, LazyImage) for part in graph.parts])
         self._group_of = group_of = distinct(graph.looks)[1]
         self._members: dict[int, list[int]] = defaultdict(list)
         for entity, group in enumerate(group_of):
@@ -67,12 +68,12 @@ class LinkRanker:
             links,
             [Query(tail=phrase) for phrase in phrases],
         ]
-        vectors, outcomes = answer_each(models, list(chain(*asked)), precision), []
+        vectors, outcomes = encode_queries_by_model(models, list(chain(*asked)), precision), []
         for model, found in zip(models, vectors, strict=True):
             queries, candidates, links_y, phrases_y = found.split(list(map(len, asked)))
             scores, classes = links_y @ phrases_y.T, model.config.relations
             if set(phrases) <= set(classes):
-                logits = model.relation_logits(answer(model, links, precision, r=True))
+                logits = model.relation_logits(encode_queries(model, links, precision, r=True))
                 scores = logits[:, [classes.index(phrase) for phrase in phrases]]
             guesses = [phrases[best] for best in scores.argmax(1).tolist()]
             ranked = self._rank(partial(_cosines, queries, candidates))
@@ -84,7 +85,10 @@ class LinkRanker:
         counts: dict[str, Counter[int]] = defaultdict(Counter)
         for _, relation, tail in self._directed(self._graph.facts["train"]):
             counts[relation][tail] += 1
-        sparse = {r: (longs(list(c)), longs(list(c.values())).float()) for r, c in counts.items()}
+        sparse = {
+            r: (long_tensor(list(c)), long_tensor(list(c.values())).float())
+            for r, c in counts.items()
+        }
 
         def scores(rows: slice) -> Tensor:
             found = torch.zeros(len(self._questions[rows]), len(self._graph.parts))
@@ -100,11 +104,13 @@ class LinkRanker:
 
         The rivals are all entities of the answer's modality that are no true answer.
         """
-        pieces, step = [], max(1, SCORES_AT_ONCE // len(self._is_picture))
+        pieces, step = [], max(1, SCORES_AT_ONCE // len(self._is_image))
         for rows in (slice(start, start + step) for start in range(0, len(self._questions), step)):
             questions, scores = self._questions[rows], scores_of(rows)
-            heads, tails = (longs([question[end] for question in questions]) for end in (0, 2))
-            rivals = self._is_picture[tails, None] == self._is_picture
+            heads, tails = (
+                long_tensor([question[end] for question in questions]) for end in (0, 2)
+            )
+            rivals = self._is_image[tails, None] == self._is_image
             for row, (head, relation, _) in zip(rivals, questions, strict=True):
                 groups = self._answers[self._group_of[head], relation]
                 row[[entity for group in groups for entity in self._members[group]]] = False
@@ -112,7 +118,7 @@ class LinkRanker:
             right, rivals = right.to(scores.device), rivals.to(scores.device)
             usual = ranks(scores, right, rivals).cpu()
             # Rank the answer among the head's own group alone, to take that group's places off.
-            own = [longs([t, *self._members[self._group_of[h]]]) for h, _, t in questions]
+            own = [long_tensor([t, *self._members[self._group_of[h]]]) for h, _, t in questions]
             columns = pad_sequence(own, batch_first=True, padding_value=-1)
             columns = columns.where(columns >= 0, tails[:, None]).to(scores.device)
             ahead = ranks(*(x.gather(1, columns) for x in (scores, right, rivals))).cpu() - 1

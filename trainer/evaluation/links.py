@@ -6,49 +6,42 @@ from typing import Any
 
 import numpy as np
 
-from schemas.console import in_words, print_table, say
 from schemas.errors import require
 from schemas.manifest import choose_sources
-from schemas.reader import Build
-from schemas.records import Split
 from schemas.relations import reversed_phrase
-from schemas.tables import split_named
-from trainer.evaluation.graphs import Fact, Graph, read_graph
+from schemas.runtime.console import describe_item, print_table, say
+from schemas.shard_reader import ShardReader
+from schemas.splits import Split, parse_split
+from trainer.checkpoint.loading import load_pair
+from trainer.config.tasks import EvaluateConfig, LinksConfig, TaskData
+from trainer.engine.device import default_device, inference_precision
+from trainer.evaluation.graphs import Fact, LinkGraph, read_graph
 from trainer.evaluation.intervals import paired_intervals
 from trainer.evaluation.leaks import seen_facts, unlisted_data_note
 from trainer.evaluation.link_ranks import LinkRanker, Outcome
-from trainer.hardware import default_device, inference_precision
-from trainer.options import Backbone, Links, Precision, TaskData
 from trainer.tasks.metrics import Metric, mean
-from trainer.tasks.vetting import cut_texts_note
-from trainer.trained import load_pair
+from trainer.tasks.validation import cut_texts_note
 
 ROLES = ("checkpoint", "baseline", "frequency")
 
 
-def evaluate_links(
-    data: TaskData,
-    links: Links,
-    checkpoint: str | None,
-    baseline: str | None,
-    start: Backbone,
-    include_seen: bool,
-    precision: Precision,
-    as_json: bool,
-) -> None:
-    build, device = Build(data.data), default_device()
-    split, sources = _choose(build, data, links)
-    precision = inference_precision(precision, device)
-    ours, theirs = load_pair(checkpoint, baseline, start)
+def evaluate_links(config: EvaluateConfig) -> None:
+    build, device = ShardReader(config.data.data), default_device()
+    split, sources = _choose(build, config.data, config.links)
+    precision = inference_precision(config.precision, device)
+    ours, theirs = load_pair(config.checkpoint, config.baseline, config.clip)
     models = [trained.model.to(device) for trained in (ours, theirs)]
     notes = [note for trained in (ours, theirs) if (note := unlisted_data_note(trained, build))]
     groups, found, entities, texts, seen = [], [], {}, [], 0
     for source in sources:
-        graph = read_graph(build, source, links.by_picture)
+        graph = read_graph(build, source, config.links.by_picture)
         is_seen = seen_facts(graph.facts[split], graph, build, source, [ours, theirs])
         seen += int(is_seen.sum())
-        if facts := list(compress(graph.facts[split], include_seen | ~is_seen)):
-            ranker, entities[source] = LinkRanker(graph, facts, links.heads), len(graph.parts)
+        if facts := list(compress(graph.facts[split], config.include_seen | ~is_seen)):
+            ranker, entities[source] = (
+                LinkRanker(graph, facts, config.links.heads),
+                len(graph.parts),
+            )
             say(f"Ranking {len(facts):,} triplets of {source} among {entities[source]:,}, such as:")
             say("\n".join(_in_words(fact, graph) for fact in facts[:3]))
             found.append([*ranker.by_models(models, precision), ranker.by_frequency()])
@@ -62,9 +55,9 @@ def evaluate_links(
         "Score it on those, or pass --include-seen.",
     )
     cut, alike = ours.model.packer.count_cut(texts)
-    notes += filter(None, [_seen_note(seen, include_seen), cut_texts_note(cut, alike)])
+    notes += filter(None, [_seen_note(seen, config.include_seen), cut_texts_note(cut, alike)])
     known = ours.model.config.relations
-    if links.heads and known and reversed_phrase(groups[0][1]) not in known:
+    if config.links.heads and known and reversed_phrase(groups[0][1]) not in known:
         notes.append("The checkpoint was not trained with --reverse, so heads are new to it.")
 
     outcomes = [
@@ -77,9 +70,9 @@ def evaluate_links(
         "split": split,
         "precision": precision,
         "models": {"checkpoint": ours.name, "baseline": theirs.name},
-        "heads_ranked": links.heads,
+        "heads_ranked": config.links.heads,
         "seen_items": seen,
-        "includes_seen": include_seen and seen > 0,
+        "includes_seen": config.include_seen and seen > 0,
         "truncated_texts": cut,
         "indistinguishable_texts": alike,
         "notes": notes,
@@ -95,28 +88,28 @@ def evaluate_links(
             "entities": entities[source],
             "relations": relations,
         }
-    if as_json:
+    if config.json:
         print(json.dumps(result))
     else:
         _print(result)
 
 
-def _choose(build: Build, data: TaskData, links: Links) -> tuple[Split, list[str]]:
-    named = split_named(data.split or "test")
-    require(named in ("val", "test"), f"--split {data.split} is not one of: dev, test.")
+def _choose(build: ShardReader, data: TaskData, links: LinksConfig) -> tuple[Split, list[str]]:
+    named = parse_split(data.split or "test")
+    require(named in ("dev", "test"), f"--split {data.split} is not one of: dev, test.")
     split: Split = "test" if named == "test" else "dev"
     having = [name for name, s in build.manifest.sources.items() if getattr(s.counts, split)]
     require(having, f"{build.url} holds no {split} triplets. Build a graph with --held-out.")
     has_images = any(build.manifest.sources[name].counts.images for name in having)
-    require(has_images or not links.by_picture, "--by-picture needs a graph with pictures.")
+    require(has_images or not links.by_picture, "--by-picture needs a graph with images.")
     return split, choose_sources([*links.sources, *filter(None, [data.subset])], having)
 
 
-def _in_words(fact: Fact, graph: Graph) -> str:
+def _in_words(fact: Fact, graph: LinkGraph) -> str:
     head, tail = (
-        in_words([part])
+        describe_item([part])
         if isinstance(part := graph.parts[n], str)
-        else in_words((), graph.entities[n].id)
+        else describe_item((), graph.entities[n].id)
         for n in (fact[0], fact[2])
     )
     return f"  ({head}, {fact[1]}, {tail})"

@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from trainer.finetuning.batches import Batch
+from trainer.engine.objective import Features, Objective
+from trainer.finetuning.batches import FinetuneBatch
 from trainer.model.knowledge_clip import KnowledgeClip
-from trainer.objective import Features, Objective
 
 
 class FineTuning(Objective):
@@ -14,7 +14,7 @@ class FineTuning(Objective):
         super().__init__()
         self.model, self.kind = model, kind
 
-    def forward(self, batch: Batch) -> Features:
+    def forward(self, batch: FinetuneBatch) -> Features:
         labels = {"right": batch.right.long(), "worth": batch.worth}
         return self.model(batch.inputs) | labels | {"log_scale": self.model.log_scale.repeat(1)}
 

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from open_clip.pretrained import download_pretrained
 from safetensors import SafetensorError
 
-from schemas import storage
 from schemas.errors import UserError, require
+from schemas.io import storage
 from trainer.model.config import ModelConfig
 from trainer.model.knowledge_clip import KnowledgeClip
 

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from trainer.model.config import ModelConfig
 from trainer.model.packed import run_blocks
-from trainer.model.queries import HEAD, MASK, TAIL, FusionInputs
-from trainer.model.towers import Encoded
+from trainer.model.packer import HEAD, MASK, TAIL, FusionInputs
+from trainer.model.towers import TowerFeatures
 
 
 class Fusion(nn.Module):
@@ -26,7 +26,7 @@ class Fusion(nn.Module):
         )
         self.norm = nn.LayerNorm(width)
 
-    def forward(self, encoded: Encoded, inputs: FusionInputs) -> Tensor:
+    def forward(self, encoded: TowerFeatures, inputs: FusionInputs) -> Tensor:
         """For each sequence, the token that is read."""
         images, texts = self.from_image(encoded.image_tokens), self.from_text(encoded.text_tokens)
         table = torch.cat([self.marks[: MASK + 1], images, texts])

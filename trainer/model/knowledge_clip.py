@@ -11,11 +11,11 @@ from open_clip.transformer import ResidualAttentionBlock
 from torch import Tensor, nn
 
 from trainer.model.config import ModelConfig
+from trainer.model.feature_cache import FeatureCache
 from trainer.model.fusion import Fusion
 from trainer.model.packed import compile_blocks
-from trainer.model.queries import FusionInputs, Inputs, Packer, TowerInputs
-from trainer.model.tower_memory import TowerMemory
-from trainer.model.towers import Encoded, Towers
+from trainer.model.packer import FusionInputs, ModelInputs, Packer, TowerInputs
+from trainer.model.towers import TowerFeatures, Towers
 
 FIRST_SCALE, MAX_SCALE = 30, 100
 FIRST_BOUNDED_SCALE = 70  # candidates that can hardly move must be told apart by less
@@ -30,7 +30,7 @@ class KnowledgeClip(nn.Module):
         self.towers = Towers(config, clip)
         self.fusion = Fusion(config, self.towers.image_width, self.towers.text_width)
         # Zero, so that training starts from CLIP's embeddings instead of wrecking them.
-        # Queries with a picture have the second, so that a graph of texts leaves pictures alone.
+        # Queries with an image have the second, so that a graph of texts leaves images alone.
         self.projection = nn.Parameter(torch.zeros(2, config.clip["embed_dim"], width))
         self.relation_hidden = nn.Sequential(nn.Linear(width, width), nn.GELU())
         self.relation_weight = nn.Parameter(torch.randn(len(config.relations), width) * 0.02)
@@ -38,17 +38,17 @@ class KnowledgeClip(nn.Module):
         self.gate = nn.Linear(width, 1)
         scale = FIRST_BOUNDED_SCALE if config.lone_radius else FIRST_SCALE
         self.log_scale = nn.Parameter(torch.tensor(math.log(scale)))
-        self.tower_memory: TowerMemory | None = None
+        self.feature_cache: FeatureCache | None = None
 
-    def forward(self, inputs: Inputs) -> dict[str, Tensor]:
+    def forward(self, inputs: ModelInputs) -> dict[str, Tensor]:
         """Y or R for each named list of queries that was packed."""
         return self.fuse(self.encode(inputs.towers), inputs.fusion)
 
-    def encode(self, inputs: TowerInputs) -> Encoded:
-        return (self.tower_memory or self.towers)(inputs)
+    def encode(self, inputs: TowerInputs) -> TowerFeatures:
+        return (self.feature_cache or self.towers)(inputs)
 
     def fuse(
-        self, encoded: Encoded, inputs: FusionInputs, bypass: bool = False
+        self, encoded: TowerFeatures, inputs: FusionInputs, bypass: bool = False
     ) -> dict[str, Tensor]:
         """`bypass` skips the fusion layers, which changes no Y while `equals_clip` holds."""
         y = F.embedding(inputs.entities, F.pad(encoded.embeddings, (0, 0, 1, 0))).sum(1)
@@ -61,8 +61,8 @@ class KnowledgeClip(nn.Module):
         return answers | {name: y.index_select(0, rows) for name, rows in inputs.y.items()}
 
     def _correction(self, read: Tensor, inputs: FusionInputs) -> Tensor:
-        of_texts, of_pictures = F.linear(read, self.projection.flatten(0, 1)).chunk(2, 1)
-        shift = torch.where(inputs.has_picture[:, None], of_pictures, of_texts)
+        of_texts, of_images = F.linear(read, self.projection.flatten(0, 1)).chunk(2, 1)
+        shift = torch.where(inputs.has_image[:, None], of_images, of_texts)
         shift = shift.float() * read.shape[1] ** -0.5
         if radius := self.config.lone_radius:
             excess = shift.square().sum(1) * inputs.is_lone / radius**2

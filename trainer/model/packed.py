@@ -36,14 +36,14 @@ class Packing(NamedTuple):
         return cls(((count, length),), torch.arange(count + 1, device=device).int() * length)
 
 
-class Shared(NamedTuple):
+class SharedPrefixes(NamedTuple):
     """Causal sequences that begin alike have the same values there, so those are rows only once."""
 
     rows: Tensor  # [T], each token's row
     tokens: Tensor  # for each row, one of its tokens
 
 
-class Survivors(NamedTuple):
+class DropPathMask(NamedTuple):
     """The rows that a residual branch reaches under drop path. The others cost no time."""
 
     rows: Tensor | None = None  # None is all
@@ -58,10 +58,10 @@ class Survivors(NamedTuple):
         return x.index_add(0, self.rows, branch.to(x.dtype), alpha=self.scale)
 
 
-def _draw_survivors(packing: Packing, drop_path: float, by_token: bool) -> list[Survivors]:
+def _draw_survivors(packing: Packing, drop_path: float, by_token: bool) -> list[DropPathMask]:
     """For a block's two branches. Drawn on the host, which so need not wait for their number."""
     if not drop_path:
-        return [Survivors()] * 2
+        return [DropPathMask()] * 2
     kept = F.dropout(torch.ones(len(packing.starts) - 1, 2), drop_path).numpy()
     if by_token:
         counts, lengths = zip(*packing.groups, strict=True)
@@ -69,7 +69,7 @@ def _draw_survivors(packing: Packing, drop_path: float, by_token: bool) -> list[
     found = [torch.from_numpy(np.flatnonzero(branch)) for branch in kept.T]
     if packing.starts.is_cuda:
         found = [rows.pin_memory().to(packing.starts.device, non_blocking=True) for rows in found]
-    return [Survivors(rows, 1 / (1 - drop_path)) for rows in found]
+    return [DropPathMask(rows, 1 / (1 - drop_path)) for rows in found]
 
 
 def run_blocks(
@@ -77,7 +77,7 @@ def run_blocks(
     x_TW: Tensor,
     packing: Packing,
     *,
-    causal: Shared | None = None,
+    causal: SharedPrefixes | None = None,
     read_N: Tensor | None = None,
     drop_path: float = 0.0,
     recompute: bool = False,
@@ -103,9 +103,9 @@ def _run_block(
     block: Any,
     x: Tensor,
     packing: Packing,
-    causal: Shared | None,
+    causal: SharedPrefixes | None,
     read: Tensor | None,
-    survivors: list[Survivors],
+    survivors: list[DropPathMask],
 ) -> Tensor:
     project, finish = getattr(block, "compiled_halves", (_project, _finish))
     if read is not None and not x.is_cuda:
@@ -149,7 +149,9 @@ def _attend_unprojected(block: Any, x: Tensor, packing: Packing, read: Tensor) -
     return torch.einsum("nhw,hdw->nhd", torch.cat(means), to_value) + value_bias
 
 
-def _finish(block: Any, x: Tensor, attended: Tensor, first: Survivors, second: Survivors) -> Tensor:
+def _finish(
+    block: Any, x: Tensor, attended: Tensor, first: DropPathMask, second: DropPathMask
+) -> Tensor:
     """The two residual branches."""
     x = first.add(x, block.ls_1(block.attn.out_proj(first.of(attended))))
     return second.add(x, block.ls_2(_mlp(block.mlp, block.ln_2(second.of(x)))))

@@ -9,28 +9,28 @@ from torch import Tensor, nn
 
 from trainer.model.config import ModelConfig
 from trainer.model.packed import Packing, run_blocks
-from trainer.model.queries import TowerInputs
+from trainer.model.packer import TowerInputs
 
 
-class Encoded(NamedTuple):
-    embeddings: Tensor  # CLIP's, normalised: the pictures', then the texts'
-    image_tokens: Tensor  # every picture's patches, end to end
+class TowerFeatures(NamedTuple):
+    embeddings: Tensor  # CLIP's, normalised: the images', then the texts'
+    image_tokens: Tensor  # every image's patches, end to end
     text_tokens: Tensor
 
     def split(self, text_lengths: list[int]) -> list[tuple[Tensor, Tensor]]:
-        """The embedding and the tokens of each picture and text."""
-        pictures = len(self.embeddings) - len(text_lengths)
-        patches = self.image_tokens.tensor_split(pictures) if pictures else ()
+        """The embedding and the tokens of each image and text."""
+        images = len(self.embeddings) - len(text_lengths)
+        patches = self.image_tokens.tensor_split(images) if images else ()
         words = self.text_tokens[: sum(text_lengths)].split(text_lengths)
         return list(zip(self.embeddings, [*patches, *words], strict=True))
 
-    def joined(self, parts: list[tuple[Tensor, Tensor]], pictures: int) -> "Encoded":
-        """The inverse of `split`, for other parts: so many pictures, then texts."""
+    def joined(self, parts: list[tuple[Tensor, Tensor]], images: int) -> "TowerFeatures":
+        """The inverse of `split`, for other parts: so many images, then texts."""
         tokens = [found for _, found in parts]
-        return Encoded(
+        return TowerFeatures(
             torch.stack([embedding for embedding, _ in parts]),
-            torch.cat([self.image_tokens[:0], *tokens[:pictures]]),
-            torch.cat([self.text_tokens[:0], *tokens[pictures:]]),
+            torch.cat([self.image_tokens[:0], *tokens[:images]]),
+            torch.cat([self.text_tokens[:0], *tokens[images:]]),
         )
 
 
@@ -58,16 +58,16 @@ class Towers(nn.Module):
         """From stored pixels, which travel to the device as uint8, to CLIP's input."""
         return (images.permute(0, 3, 1, 2) / 255 - self.mean) / self.std
 
-    def forward(self, inputs: TowerInputs, keep_tokens: bool = True) -> Encoded:
+    def forward(self, inputs: TowerInputs, keep_tokens: bool = True) -> TowerFeatures:
         """Without `keep_tokens`, each tower's last block computes only the token that is pooled."""
         none = self.mean.new_zeros(0, self.clip.text_projection.shape[1])
-        pictures, patches = none, self.mean.new_zeros(0, self.image_width)
+        images, patches = none, self.mean.new_zeros(0, self.image_width)
         texts, words = none, self.mean.new_zeros(0, self.text_width)
         if len(inputs.images):
-            pictures, patches = self._see(inputs.images, keep_tokens)
+            images, patches = self._see(inputs.images, keep_tokens)
         if len(inputs.tokens):
             texts, words = self._read(inputs, keep_tokens)
-        return Encoded(F.normalize(torch.cat([pictures, texts]).float()), patches, words)
+        return TowerFeatures(F.normalize(torch.cat([images, texts]).float()), patches, words)
 
     def _see(self, images: Tensor, keep_tokens: bool) -> tuple[Tensor, Tensor]:
         visual = self.clip.visual

@@ -7,25 +7,28 @@ from typing import Any
 
 import torch
 
-from schemas import storage
-from schemas.console import print_table, say
-from schemas.hashing import stable_hash
-from schemas.reader import Build
+from schemas.io import storage
 from schemas.records import Record, Triplet
-from schemas.seen import Seen
-from trainer.data.collate import identities
-from trainer.data.samples import Sample, draw_triplet
-from trainer.embedding import answer
+from schemas.runtime.console import print_table, say
+from schemas.runtime.hashing import stable_hash
+from schemas.seen_data import SeenData
+from schemas.shard_reader import ShardReader
+from trainer.config.model import Precision
+from trainer.inference.encoding import encode_queries
+from trainer.inference.ranking import ranks
 from trainer.model.knowledge_clip import KnowledgeClip
-from trainer.model.queries import Query, longs
-from trainer.options import Precision
+from trainer.model.packer import long_tensor
+from trainer.model.queries import Query
+from trainer.pretraining.collate import identities
 from trainer.pretraining.losses import same_entity, same_modality, true_answers
-from trainer.ranking import ranks
+from trainer.pretraining.samples import TripletSample, draw_triplet
 
-TRIPLETS_A_SOURCE = 512
+TRIPLETS_PER_SOURCE = 512
 
 
-def dev_samples(build: Build, seen: Seen, offered: Seen) -> dict[str, list[Sample]]:
+def dev_samples(
+    build: ShardReader, seen: SeenData, offered: SeenData
+) -> dict[str, list[TripletSample]]:
     """The same samples and draws whatever the run's seed, so that runs can be compared.
 
     Triplets that the model has `seen` in earlier runs, beyond what this build has `offered`, are
@@ -33,7 +36,7 @@ def dev_samples(build: Build, seen: Seen, offered: Seen) -> dict[str, list[Sampl
     """
     records: dict[str, list[tuple[str, Record]]] = defaultdict(list)
     for shard, numbers in build.shards("held_out"):
-        wanted = TRIPLETS_A_SOURCE - len(records[shard.source])
+        wanted = TRIPLETS_PER_SOURCE - len(records[shard.source])
         records[shard.source] += [
             (key, record)
             for key, record in build.read(numbers[: 2 * wanted])
@@ -50,7 +53,7 @@ def dev_samples(build: Build, seen: Seen, offered: Seen) -> dict[str, list[Sampl
 
 
 def score(
-    model: KnowledgeClip, samples: dict[str, list[Sample]], precision: Precision
+    model: KnowledgeClip, samples: dict[str, list[TripletSample]], precision: Precision
 ) -> list[dict[str, Any]]:
     return [{"source": name, **_score(model, group, precision)} for name, group in samples.items()]
 
@@ -77,13 +80,17 @@ def print_change(log_url: str) -> None:
 
 
 @torch.no_grad()
-def _score(model: KnowledgeClip, samples: list[Sample], precision: Precision) -> dict[str, Any]:
+def _score(
+    model: KnowledgeClip, samples: list[TripletSample], precision: Precision
+) -> dict[str, Any]:
     """Each tail is ranked among the samples' distinct tails of its modality, filtered."""
     queries = [Query(s.head.part, s.relation) for s in samples]
     queries += [Query(tail=s.tail.part) for s in samples]
-    asked, tails_y = answer(model, queries, precision).cpu().chunk(2)
-    r = answer(model, [Query(s.head.part, None, s.tail.part) for s in samples], precision, r=True)
-    relations = longs([model.config.relations.index(s.relation) for s in samples])
+    asked, tails_y = encode_queries(model, queries, precision).cpu().chunk(2)
+    r = encode_queries(
+        model, [Query(s.head.part, None, s.tail.part) for s in samples], precision, r=True
+    )
+    relations = long_tensor([model.config.relations.index(s.relation) for s in samples])
 
     heads, tails = identities([s.head for s in samples]), identities([s.tail for s in samples])
     alike = same_modality(tails, tails)

@@ -16,7 +16,7 @@ class Ends(NamedTuple):
     """Embeddings of entities, with what decides which of them may be contrasted."""
 
     y: Tensor
-    identities: Tensor  # [rows, 4]: hashes of the id and of what was drawn, 1 for a picture, degree
+    identities: Tensor  # [rows, 4]: hashes of the id and of what was drawn, 1 for an image, degree
 
     def followed_by(self, others: "Ends") -> "Ends":
         return Ends(torch.cat([self.y, others.y]), torch.cat([self.identities, others.identities]))
@@ -114,7 +114,7 @@ def g2e(
 def kd_similarity(student: Tensor, teacher: Tensor, ends: Tensor, teacher_scale: Tensor) -> Tensor:
     """KL from the teacher's image-text similarities to ours, averaged over both directions.
 
-    `ends` marks the pairs' pictures with 1 and their captions with 2. It is applied as a mask,
+    `ends` marks the pairs' images with 1 and their captions with 2. It is applied as a mask,
     since picking rows would wait for the device.
     """
     across = ends[:, None] * ends == 2

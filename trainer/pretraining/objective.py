@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from trainer.data.collate import Batch
+from trainer.config.training import LossWeights
+from trainer.engine.objective import Features, Objective
 from trainer.model.knowledge_clip import KnowledgeClip
 from trainer.model.towers import Towers
-from trainer.objective import Features, Objective
-from trainer.options import LossWeights
 from trainer.pretraining import losses
+from trainer.pretraining.collate import PretrainBatch
 from trainer.pretraining.losses import Ends
 
 
@@ -18,7 +18,7 @@ class Pretraining(Objective):
         self.model, self.weights = model, weights
         self.teacher = teacher and teacher.requires_grad_(False)
 
-    def forward(self, batch: Batch) -> Features:
+    def forward(self, batch: PretrainBatch) -> Features:
         model = self.model
         encoded = model.encode(batch.inputs.towers)
         answers = model.fuse(encoded, batch.inputs.fusion)
@@ -32,7 +32,7 @@ class Pretraining(Objective):
             features["teacher"] = encoded.embeddings[batch.taught.student_rows]
         elif self.teacher is not None:
             taught = batch.taught
-            inputs = taught.texts._replace(images=batch.inputs.towers.images[taught.pictures])
+            inputs = taught.texts._replace(images=batch.inputs.towers.images[taught.images])
             with torch.no_grad():
                 features["teacher"] = self.teacher(inputs, keep_tokens=False).embeddings[
                     taught.rows

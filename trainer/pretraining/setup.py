@@ -3,82 +3,84 @@
 from dataclasses import asdict
 from functools import partial
 
-from schemas import storage
 from schemas.errors import require
+from schemas.io import storage
 from schemas.manifest import TRAINED_FACTS
-from schemas.reader import Build
 from schemas.relations import CAPTION_OF, reversed_phrase
-from trainer.data.collate import Batch, collate
-from trainer.data.stream import Stream
-from trainer.hardware import World, join_world
-from trainer.loop import Course, train
+from schemas.shard_reader import ShardReader
+from trainer.checkpoint.loading import build_checksum
+from trainer.config.training import PretrainConfig
+from trainer.engine.loop import TrainSpec, train
+from trainer.engine.ranks import World, join_world
+from trainer.engine.run import Run
 from trainer.model.backbones import check_start_unchanged, starting_clip
 from trainer.model.knowledge_clip import KnowledgeClip
 from trainer.model.towers import Towers
-from trainer.options import Backbone, Execution, LossWeights, Recipe
 from trainer.pretraining import held_out
-from trainer.pretraining.account import account_of
+from trainer.pretraining.collate import PretrainBatch, collate
 from trainer.pretraining.objective import Pretraining
-from trainer.run import Run
-from trainer.trained import build_checksum
+from trainer.pretraining.preview import account_of
+from trainer.pretraining.stream import Stream
 
 
-def pretrain(
-    shards: str,
-    output: str,
-    init: str | None,
-    evaluate_every: int,
-    reverse: bool,
-    start: Backbone,
-    recipe: Recipe,
-    weights: LossWeights,
-    execution: Execution,
-) -> None:
-    build = Build(shards)
-    stream = Stream(build, recipe.batch_size, recipe.seed, weights.g2e_weight > 0, reverse)
-    require(
-        stream.counts["triplets"] or not reverse, f"--reverse needs a graph, and {shards} has none."
+def pretrain(config: PretrainConfig) -> None:
+    build = ShardReader(config.shards)
+    stream = Stream(
+        build,
+        config.recipe.batch_size,
+        config.recipe.seed,
+        config.weights.g2e_weight > 0,
+        config.reverse,
     )
-    identity = {"shards": build_checksum(build), "reverse": reverse, "init": init}
-    identity |= start.identity(init) | asdict(weights)
-    with join_world() as world, Run(output, recipe, execution, world, **identity) as run:
+    require(
+        stream.counts["triplets"] or not config.reverse,
+        f"--reverse needs a graph, and {config.shards} has none.",
+    )
+    identity = {"shards": build_checksum(build), "reverse": config.reverse, "init": config.init}
+    identity |= config.clip.identity(config.init) | asdict(config.weights)
+    with (
+        join_world() as world,
+        Run(config.output, config.recipe, config.runtime, world, **identity) as run,
+    ):
         if run.finished:
             return
         build.check_sizes(world.rank, world.size)
-        trained = run.start(init, start)
+        trained = run.start(config.init, config.clip)
         offered = build.seen()
         trained.seen |= offered
         if TRAINED_FACTS not in build.manifest.tables:
             trained.unlisted_data = sorted({*trained.unlisted_data, build_checksum(build)})
         model = trained.model
-        model.adopt_relations(_classes(build.manifest.relations, reverse))
+        model.adopt_relations(_classes(build.manifest.relations, config.reverse))
         teacher = (
-            _teacher(model, recipe.freeze == "both" and not init) if weights.kd_weight else None
+            _teacher(model, config.recipe.freeze == "both" and not config.init)
+            if config.weights.kd_weight
+            else None
         )
-        if world.leads:
+        if world.is_main:
             world.say("\n".join(account_of(build, model.packer)))
         _describe(stream, teacher, world)
-        dev = held_out.dev_samples(build, trained.seen, offered) if world.leads else {}
-        course = Course(
-            Pretraining(model, teacher, weights),
-            prepare=Batches(stream, model),
+        dev = held_out.dev_samples(build, trained.seen, offered) if world.is_main else {}
+        course = TrainSpec(
+            Pretraining(model, teacher, config.weights),
+            prepare=PretrainBatches(stream, model),
             details=stream.progress,
-            evaluate=partial(held_out.score, model, dev, execution.precision),
-            evaluate_every=evaluate_every,
+            evaluate=partial(held_out.score, model, dev, config.runtime.precision),
+            evaluate_every=config.evaluate_every,
         )
         train(run, trained, course)
         if dev:
-            held_out.print_change(storage.join(output, "held_out.jsonl"))
+            held_out.print_change(storage.join(config.output, "held_out.jsonl"))
 
 
-class Batches:
+class PretrainBatches:
     """Goes to the loader's workers, so it holds no weights."""
 
     def __init__(self, stream: Stream, model: KnowledgeClip) -> None:
         self._stream, self._packer = stream, model.packer
         self._classes = {phrase: number for number, phrase in enumerate(model.config.relations)}
 
-    def __call__(self, step: int, piece: int, pieces: int) -> Batch:
+    def __call__(self, step: int, piece: int, pieces: int) -> PretrainBatch:
         samples, has_pairs = (
             self._stream.samples(step, piece, pieces),
             self._stream.counts["pairs"] > 0,

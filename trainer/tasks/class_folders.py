@@ -12,8 +12,8 @@ from posixpath import commonpath
 from typing import NamedTuple
 
 from schemas.errors import require
-from schemas.files import ARCHIVE_SUFFIX, File
-from schemas.tables import SPLITS
+from schemas.io.files import ARCHIVE_SUFFIX, File
+from schemas.splits import parse_split
 from trainer.tasks import imagenet
 
 Paths = dict[File, list[str]]  # each image's folders, from some level down
@@ -72,7 +72,7 @@ def _folders_of(files: list[File]) -> Paths:
 
 @cache
 def _split(folder: str) -> str | None:
-    return SPLITS.get(re.sub(r"^ilsvrc2012_img_", "", folder.lower()))
+    return parse_split(re.sub(r"^ilsvrc2012_img_", "", folder.lower()))
 
 
 def _find_splits(paths: Paths, first_level: int) -> tuple[dict[str, Paths], dict[str, list[str]]]:
@@ -81,8 +81,8 @@ def _find_splits(paths: Paths, first_level: int) -> tuple[dict[str, Paths], dict
     for file, folders in paths.items():
         level = next((n for n in range(first_level, len(folders) - 1) if _split(folders[n])), None)
         if imagenet.is_flat(file) and (level is None or _split(folders[-1])):
-            splits["val"][file] = []
-            homes.setdefault("val", [*folders, "val"])
+            splits["dev"][file] = []
+            homes.setdefault("dev", [*folders, "val"])
         elif level is not None and (name := _split(folders[level])):
             home, first = (
                 homes.setdefault(name, folders[: level + 1]),

@@ -9,14 +9,15 @@ from textwrap import shorten
 from open_clip import OPENAI_IMAGENET_TEMPLATES, SIMPLE_IMAGENET_TEMPLATES
 
 from schemas.errors import require
-from schemas.files import File
-from schemas.tables import SPLITS
-from trainer.matching import Matching, Result
-from trainer.model.queries import Query, seen_tokens
+from schemas.io.files import File
+from schemas.splits import parse_split
+from trainer.inference.matching import Matching, MatchResult
+from trainer.model.queries import Query
+from trainer.model.tokenizer import seen_tokens
 from trainer.tasks import imagenet
 from trainer.tasks.class_folders import place_images
+from trainer.tasks.files import Skip
 from trainer.tasks.metrics import Metric, mean
-from trainer.tasks.sources import Skip
 from trainer.tasks.task import Example, Task
 
 LISTED_PER_FOLDER = 100
@@ -24,18 +25,19 @@ NAME_COLUMNS = {"folder": ("folder", "wnid", "class id"), "name": ("name", "labe
 
 
 class Classification(Task):
-    default_split, unit = "val", "pictures"
+    default_split, unit = "val", "images"
 
     def read(self) -> Iterator[Example | Skip]:
         sources, names = self.sources, self._class_names()
         self.name = f"classification/{sources.data.name}"
-        self.split = SPLITS.get(self.split, self.split)
+        self.split = parse_split(self.split) or self.split
         files = sources.all_images(lambda tar: imagenet.is_needed(tar, self.split))
         by_split, outside = place_images(files, sources.options.split, names or ())
         sources.passed_over += _by_folder(outside, "in no split's class folder")
         sizes = ", ".join(f"{len(group):,} in {name}" for name, group in by_split.items())
         sources.images.note(f"Images by split: {sizes}")
         labelled = self._choose_split(by_split)
+        self.split = "val" if self.split == "dev" else self.split  # as results call it
         has_flat = any(imagenet.is_flat(file) for file, folder in labelled.items() if not folder)
         flat = imagenet.validation_classes(sources.data) if has_flat else {}
         folders = {name for group in by_split.values() for name in group.values()}
@@ -64,11 +66,11 @@ class Classification(Task):
         if self.split == "all":
             return {file: name for group in by_split.values() for file, name in group.items()}
         if self.split not in by_split and not sources.options.split:
-            stand_ins = ["test", "all"] if self.split == "val" else ["all"]
-            stand_ins += [SPLITS.get(sources.images.name.lower().partition(".")[0], "all")]
+            stand_ins = ["test", "all"] if self.split == "dev" else ["all"]
+            stand_ins += [parse_split(sources.images.name.partition(".")[0]) or "all"]
             self.split = next((split for split in stand_ins if split in by_split), self.split)
         require(
-            self.split in by_split, f"{sources.images.url} holds no {self.split}/<class>/<picture>."
+            self.split in by_split, f"{sources.images.url} holds no {self.split}/<class>/<image>."
         )
         return by_split[self.split]
 
@@ -115,11 +117,11 @@ class Classification(Task):
     def matchings(self) -> list[Matching]:
         """Classes with the same prompts are right for each other's images, and so no rivals."""
         right = [dict.fromkeys(twins, 1.0) for twins in self._twins()]
-        queries = [Query(head=example.picture) for example in self.examples]
+        queries = [Query(head=example.image) for example in self.examples]
         candidates = [[Query(tail=prompt) for prompt in prompts] for prompts in self.prompts]
         return [Matching("classes", queries, candidates, [right[e.label] for e in self.examples])]
 
-    def metrics(self, results: list[Result]) -> dict[str, Metric]:
+    def metrics(self, results: list[MatchResult]) -> dict[str, Metric]:
         """On all of ImageNet, the first of its two "missile" classes wins, as in open_clip."""
         rank, twins = results[0].rank, self._twins()
         if self.classes == list(imagenet.class_names()):

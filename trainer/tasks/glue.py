@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from schemas.errors import require
-from schemas.files import File
-from schemas.folders import depth
-from schemas.tables import unquoted
-from trainer.matching import Matching, Result
+from schemas.io.files import File
+from schemas.io.folders import depth
+from schemas.io.tables import unquoted
+from trainer.inference.matching import Matching, MatchResult
 from trainer.model.queries import Query
+from trainer.tasks.files import Skip
 from trainer.tasks.metrics import Metric, f1, mean, pearson, spearman
-from trainer.tasks.sources import Skip
 from trainer.tasks.task import Example, Task
 
 
@@ -133,7 +133,7 @@ class Glue(Task):
         words = [[Query(word)] for word in self.layout.words.values()]
         return [Matching("labels", queries, words, [{e.label: 1.0} for e in examples])]
 
-    def metrics(self, results: list[Result]) -> dict[str, Metric]:
+    def metrics(self, results: list[MatchResult]) -> dict[str, Metric]:
         (result,), true = results, np.array([example.label for example in self.examples])
         predicted, right = result.top[:, 0], result.rank == 1
         if self.subset == "STS-B":

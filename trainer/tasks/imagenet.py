@@ -7,11 +7,11 @@ from open_clip import IMAGENET_CLASSNAMES
 from scipy.io import loadmat
 from timm.data import ImageNetInfo
 
-from schemas.archives import TAR
 from schemas.errors import require
-from schemas.files import File
-from schemas.folders import Folder
-from schemas.tables import Table
+from schemas.io.archives import TAR
+from schemas.io.files import File
+from schemas.io.folders import Folder
+from schemas.io.tables import Table
 
 TRUTH, META = "ILSVRC2012_validation_ground_truth.txt", "meta.mat"
 DEVKIT, OTHER_DEVKIT = "ILSVRC2012_devkit_t12", r"devkit_t3|ILSVRC20(?!12)\d\d_devkit"
@@ -27,18 +27,18 @@ def is_needed(tar: File, split: str) -> bool:
     name = re.sub(f"{TAR}$", "", tar.basename)
     return (
         not name.startswith("ILSVRC")
-        or name == f"ILSVRC2012_img_{split}"
+        or name == f"ILSVRC2012_img_{'val' if split == 'dev' else split}"
         or (split == "all" and name in ("ILSVRC2012_img_train", "ILSVRC2012_img_val"))
     )
 
 
 def is_flat(file: File) -> bool:
-    """A validation picture that has not been sorted into a class folder."""
+    """A validation image that has not been sorted into a class folder."""
     return bool(re.search(r"(?<!n\d{8})/ILSVRC2012_val_\d{8}\.\w+$", file.name))
 
 
 def validation_classes(data: Folder) -> dict[str, str]:
-    """Each picture's WordNet id, by its name's stem, from Kaggle's file or the devkit."""
+    """Each image's WordNet id, by its name's stem, from Kaggle's file or the devkit."""
     if solution := data.find(r"LOC_val_solution\.csv"):
         columns = {"image": ("imageid",), "boxes": ("predictionstring",)}
         rows = Table(solution, columns, required=list(columns))
@@ -48,7 +48,7 @@ def validation_classes(data: Folder) -> dict[str, str]:
     truth, meta = (data.choose(f for f in ours if f.basename == name) for name in (TRUTH, META))
     require(
         truth and meta,
-        f"ImageNet's val pictures are not in class folders, and {data.url} holds neither "
+        f"ImageNet's val images are not in class folders, and {data.url} holds neither "
         "ILSVRC2012_devkit_t12.tar.gz nor LOC_val_solution.csv to label them.",
     )
     assert truth and meta

@@ -5,16 +5,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from schemas.errors import UserError, require
-from schemas.files import File
-from schemas.folders import depth
-from schemas.karpathy import COCO_FILE, FLICKR_FILE, read_karpathy
-from schemas.photo_sets import COCO, FLICKR
-from schemas.pictures import looks_like_image
-from schemas.tables import PICTURES_AND_TEXTS, TABLE, Table, split_named
-from trainer.matching import Matching, Result, distinct
-from trainer.model.queries import Query, seen_tokens
+from schemas.io.files import File
+from schemas.io.folders import depth
+from schemas.io.images import looks_like_image
+from schemas.io.karpathy import COCO_FILE, FLICKR_FILE, read_karpathy
+from schemas.io.photo_sets import COCO, FLICKR
+from schemas.io.tables import IMAGES_AND_TEXTS, TABLE, Table
+from schemas.splits import parse_split
+from trainer.inference.matching import Matching, MatchResult, distinct
+from trainer.model.queries import Query
+from trainer.model.tokenizer import seen_tokens
+from trainer.tasks.files import Skip
 from trainer.tasks.metrics import Metric, mean
-from trainer.tasks.sources import Skip
 from trainer.tasks.task import Example, Task
 
 OFFICIAL = {"coco": (COCO_FILE, COCO), "flickr30k": (FLICKR_FILE, FLICKR)}
@@ -22,7 +24,7 @@ REQUIRED = ("image", "text")
 
 
 class Retrieval(Task):
-    """An example is one caption with its picture."""
+    """An example is one caption with its image."""
 
     default_split = "test"
 
@@ -51,7 +53,7 @@ class Retrieval(Task):
             if tables and depth(file) > depth(tables[0]):
                 break
             try:
-                Table(file, PICTURES_AND_TEXTS, REQUIRED, self.sources.options.columns)
+                Table(file, IMAGES_AND_TEXTS, REQUIRED, self.sources.options.columns)
                 tables.append(file)
             except UserError:
                 if len(candidates) == 1:
@@ -81,38 +83,38 @@ class Retrieval(Task):
             for image in read_karpathy(file)
             if self.split in ("all", image.split.replace("restval", "train"))
         ]
-        pictures = self.sources.photos(photo_set, [image.number for image in images])
+        photos = self.sources.photos(photo_set, [image.number for image in images])
         for image in images:
-            picture = pictures.get(image.number)
+            photo = photos.get(image.number)
             for number, sentence in enumerate(image.sentences):
                 place = f"{file.name}, {image.filename}#{number}"
-                example = Example(place, (sentence.raw or "",), picture)
-                yield example if picture else Skip(place, "the picture is missing")
+                example = Example(place, (sentence.raw or "",), photo)
+                yield example if photo else Skip(place, "the image is missing")
 
     def _table(self, file: File) -> Iterator[Example | Skip]:
         self.name, asked = f"retrieval/{file.basename}", self.sources.options.split
-        rows = self.sources.read_table(file, PICTURES_AND_TEXTS, REQUIRED)
+        rows = self.sources.read_table(file, IMAGES_AND_TEXTS, REQUIRED)
         if rows and "split" not in rows[0].cells:
             require(
                 (asked or "all").lower() == "all",
                 f"--split {asked} would be ignored: {file.name} has no column split.",
             )
             self.split = "all"
-        wanted = split_named(self.split) or self.split
-        pictures = self.sources.named_images(row.cells["image"] for row in rows)
+        wanted = parse_split(self.split) or self.split
+        photos = self.sources.named_images(row.cells["image"] for row in rows)
         for line, cells, fault in rows:
-            split = split_named(cells["split"]) if "split" in cells else "all"
+            split = parse_split(cells["split"]) if "split" in cells else "all"
             if not split:
                 fault = fault or f"its split '{cells['split']}' is not train, val or test"
             if looks_like_image(cells["text"]):
                 fault = fault or "its text is a file's name"
-            picture = fault or pictures[cells["image"]]
+            photo = fault or photos[cells["image"]]
             if not split or wanted in ("all", split):
                 place = f"{file.name}, {line}"
-                if isinstance(picture, str):
-                    yield Skip(place, picture)
+                if isinstance(photo, str):
+                    yield Skip(place, photo)
                 else:
-                    yield Example(place, (cells["text"],), picture)
+                    yield Example(place, (cells["text"],), photo)
 
     def _distinct(self) -> tuple[list[Query], list[int], list[Query], list[int]]:
         """The distinct images with each example's number among them, and the same for captions.
@@ -121,7 +123,7 @@ class Retrieval(Task):
         """
         examples = self.examples
         firsts, image_of = distinct([e.file and self.digests[e.file] for e in examples])
-        images = [Query(head=examples[first].picture) for first in firsts]
+        images = [Query(head=examples[first].image) for first in firsts]
         firsts, text_of = distinct([seen_tokens(example.texts[0]) for example in examples])
         return images, image_of, [Query(tail=examples[n].texts[0]) for n in firsts], text_of
 
@@ -141,10 +143,10 @@ class Retrieval(Task):
         queries, right = [texts[text] for text in text_of], [{image: 1.0} for image in image_of]
         return Matching("text to image", queries, [[x] for x in images], right, "gallery")
 
-    def metrics(self, results: list[Result]) -> dict[str, Metric]:
+    def metrics(self, results: list[MatchResult]) -> dict[str, Metric]:
         (by_text, by_image), (_, image_of, _, text_of) = results, self._distinct()
         owners = distinct([example.file for example in self.examples])[1]
-        share = 1 / np.bincount(owners)[owners]  # so that a picture counts once
+        share = 1 / np.bincount(owners)[owners]  # so that an image counts once
         return {
             **{
                 f"image_to_text_r{k}": mean(by_image.rank[image_of] <= k, share) for k in (1, 5, 10)
@@ -153,8 +155,8 @@ class Retrieval(Task):
         }
 
     def size(self) -> str:
-        pictures = len({example.file for example in self.examples})
-        return f"{pictures:,} pictures, {len(self.examples):,} captions"
+        photos = len({example.file for example in self.examples})
+        return f"{photos:,} images, {len(self.examples):,} captions"
 
 
 TASK = Retrieval

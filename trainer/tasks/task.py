@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from schemas.console import in_words
 from schemas.errors import require
-from schemas.files import File
-from schemas.picture_ids import PictureId, public_ids
-from schemas.pictures import Pixels, fit_exactly, open_picture
-from trainer.matching import Matching, Result
-from trainer.model.queries import Part, Picture
+from schemas.image_ids import ImageId, public_ids
+from schemas.io.files import File
+from schemas.io.images import Pixels, fit_exactly, open_image
+from schemas.runtime.console import describe_item
+from trainer.inference.matching import Matching, MatchResult
+from trainer.model.queries import LazyImage, Part
+from trainer.tasks.files import Skip, TaskFiles
 from trainer.tasks.metrics import Metric, mean
-from trainer.tasks.sources import Skip, Sources
 
 
 class Example(NamedTuple):
@@ -26,9 +26,9 @@ class Example(NamedTuple):
     group: str = ""  # for figures by group
 
     @property
-    def picture(self) -> Picture:
+    def image(self) -> LazyImage:
         assert self.file
-        return picture_of(self.file)
+        return image_of(self.file)
 
 
 class Task(ABC):
@@ -37,14 +37,14 @@ class Task(ABC):
     unit = "items"
     is_labelled = True
 
-    def __init__(self, sources: Sources, training: bool) -> None:
+    def __init__(self, sources: TaskFiles, training: bool) -> None:
         self.sources = sources
         self.split = (
             sources.options.split or ("train" if training else self.default_split)
         ).lower()
         self.examples: list[Example] = []
         self.skipped: list[Skip] = []
-        self.digests: dict[File, PictureId] = {}  # of each sound image's bytes, once it is checked
+        self.digests: dict[File, ImageId] = {}  # of each sound image's bytes, once it is checked
         for item in self.read():
             if isinstance(item, Skip):
                 self.skipped.append(item)
@@ -70,16 +70,16 @@ class Task(ABC):
         yield from (part for m in matchings for query in m.all_queries for part in query.parts)
         yield from (text for example in self.examples for text in example.texts)
 
-    def in_words(self, example: Example) -> str:
+    def describe_item(self, example: Example) -> str:
         """For a person to check that the files were understood."""
-        image = [in_words((), example.file.name)] if example.file else []
-        shown = ", ".join([*image, *(in_words([text]) for text in example.texts)])
+        image = [describe_item((), example.file.name)] if example.file else []
+        shown = ", ".join([*image, *(describe_item([text]) for text in example.texts)])
         return shown if example.label is None else f"{shown}: {self.answer_in_words(example.label)}"
 
     def answer_in_words(self, label: Any) -> str:
         return str(label)
 
-    def metrics(self, results: list[Result]) -> dict[str, Metric]:
+    def metrics(self, results: list[MatchResult]) -> dict[str, Metric]:
         return {"accuracy": mean(results[0].rank == 1)}
 
     def by_group(self, values: np.ndarray) -> dict[str, Metric]:
@@ -89,7 +89,7 @@ class Task(ABC):
     def size(self) -> str:
         return f"{len(self.examples):,} {self.unit}"
 
-    def ids(self, file: File) -> list[PictureId]:
+    def ids(self, file: File) -> list[ImageId]:
         """All that an image is known by: its bytes, and its number in a public data set."""
         official = self.sources.public_ids.get(file)
         return [self.digests[file], *([official] if official else public_ids(file))]
@@ -98,9 +98,9 @@ class Task(ABC):
         require(self.split in splits, f"--split {self.split} is not one of: {', '.join(splits)}.")
 
 
-def picture_of(file: File) -> Picture:
-    return Picture(file, partial(_load, file))
+def image_of(file: File) -> LazyImage:
+    return LazyImage(file, partial(_load, file))
 
 
 def _load(file: File, size: int) -> Pixels:
-    return fit_exactly(open_picture(file.read()), size)
+    return fit_exactly(open_image(file.read()), size)

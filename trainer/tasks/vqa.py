@@ -1,4 +1,4 @@
-"""VQAv2: a question about a picture, answered from the frequent training answers."""
+"""VQAv2: a question about an image, answered from the frequent training answers."""
 
 import json
 import sys
@@ -8,13 +8,13 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec import Raw, Struct
 
-from schemas import storage
-from schemas.files import File, parse_item
-from schemas.photo_sets import COCO
-from trainer.matching import Matching, Result
+from schemas.io import storage
+from schemas.io.files import File, parse_item
+from schemas.io.photo_sets import COCO
+from trainer.inference.matching import Matching, MatchResult
 from trainer.model.queries import Query
+from trainer.tasks.files import Skip
 from trainer.tasks.metrics import Metric, mean
-from trainer.tasks.sources import Skip
 from trainer.tasks.task import Example, Task
 from trainer.tasks.vqa_accuracy import accuracy
 
@@ -65,7 +65,7 @@ class Vqa(Task):
             for item in (self._annotations(self.split) if self.is_labelled else ())
         }
         questions = [parse_item(raw, Question) for raw in file.read_json(Listing).questions]
-        pictures = self.sources.photos(COCO, {item.image_id for item in questions if item})
+        images = self.sources.photos(COCO, {item.image_id for item in questions if item})
         for number, item in enumerate(questions):
             if item is None:
                 yield Skip(f"{file.name}, questions[{number}]", "it lacks a field")
@@ -74,10 +74,10 @@ class Vqa(Task):
             kind, answers = labels.get(item.question_id, ("", ()))
             if self.is_labelled and not answers:
                 yield Skip(place, "its annotation is missing or lacks a field")
-            elif picture := pictures.get(item.image_id):
-                yield Example(place, (item.question,), picture, (item.question_id, answers), kind)
+            elif image := images.get(item.image_id):
+                yield Example(place, (item.question,), image, (item.question_id, answers), kind)
             else:
-                yield Skip(place, f"the picture {item.image_id:012d} is missing")
+                yield Skip(place, f"the image {item.image_id:012d} is missing")
 
     def _file(self, name: str) -> File:
         return self.sources.data.need(f"{name}, packed or unpacked", name)
@@ -95,10 +95,10 @@ class Vqa(Task):
             {numbers[a]: accuracy(a, answers) for a in dict.fromkeys(answers) if a in numbers}
             for _, answers in (example.label for example in self.examples)
         ]
-        queries = [Query(example.picture, None, example.texts[0]) for example in self.examples]
+        queries = [Query(example.image, None, example.texts[0]) for example in self.examples]
         return [Matching("answers", queries, [[Query(answer)] for answer in self.answers], right)]
 
-    def results_file(self, results: list[Result]) -> bytes:
+    def results_file(self, results: list[MatchResult]) -> bytes:
         """What the test server takes."""
         rows = [
             {"question_id": example.label[0], "answer": self.answers[best]}
@@ -106,7 +106,7 @@ class Vqa(Task):
         ]
         return json.dumps(rows).encode() + RESULTS_MARK
 
-    def metrics(self, results: list[Result]) -> dict[str, Metric]:
+    def metrics(self, results: list[MatchResult]) -> dict[str, Metric]:
         if not self.is_labelled:
             return {}
         answered = zip(results[0].top[:, 0], self.examples, strict=True)

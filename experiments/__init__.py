@@ -1,0 +1,1 @@
+"""Experiments on model quality. Speed is measured in benchmarks/."""

@@ -1,0 +1,114 @@
+"""Fine-tune and score every task family on small real samples, and print a Markdown table.
+
+Each starts from plain CLIP and is scored beside it. Example:
+
+    KCLIP_REAL_DATA=samples python benchmarks/tasks.py --only SST-2
+"""
+
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import tyro
+from measure import measure, real_data
+
+from trainer.config.tasks import TaskData, TaskName
+from trainer.engine.ranks import World
+from trainer.inference.matching import MatchResult
+from trainer.tasks.validation import read_task
+
+
+class Trial(NamedTuple):
+    task: TaskName
+    data: str
+    steps: int
+    batch_size: int
+    images: str | None = None
+    splits: tuple[str, str | None] = ("train", None)
+
+
+TRIALS = {
+    "SST-2": Trial("glue", "glue/SST-2", 90, 32),
+    "Flickr30K": Trial("retrieval", "flickr", 12, 16),
+    "Imagenette": Trial("classification", "classification", 12, 16),
+    "VQAv2": Trial("vqa", "vqa", 15, 16, "coco"),
+    "SNLI-VE": Trial("entailment", "snli_ve", 15, 16, "flickr", ("dev", "test")),
+    "CoLA": Trial("glue", "glue/CoLA", 20, 32),
+    "STS-B": Trial("glue", "glue/STS-B", 12, 16),
+    "MRPC": Trial("glue", "glue/MRPC", 10, 16),
+    "QQP": Trial("glue", "glue/QQP", 10, 16),
+    "MNLI": Trial("glue", "glue/MNLI", 10, 16, None, ("train", "heldout_from_train")),
+    "QNLI": Trial("glue", "glue/QNLI", 10, 16),
+    "RTE": Trial("glue", "glue/RTE", 10, 16),
+}
+
+
+def split_vqa_by_picture(source: Path, output: Path) -> Path:
+    """The sample has 39 training questions, so three of four of val's images train."""
+    output.mkdir()
+    for kind, name in (("questions", "v2_OpenEnded_mscoco"), ("annotations", "v2_mscoco")):
+        rows = json.loads((source / f"{name}_val2014_{kind}.json").read_text())[kind]
+        val = set(sorted({row["image_id"] for row in rows})[::4])
+        for part in ("train2014", "val2014"):
+            chosen = [row for row in rows if (row["image_id"] in val) == (part == "val2014")]
+            (output / f"{name}_{part}_{kind}.json").write_text(json.dumps({kind: chosen}))
+    return output
+
+
+def trivial_scores(name: TaskName, data: TaskData) -> dict[str, float]:
+    """Chance for retrieval and STS-B. Otherwise the one answer that is best on this split."""
+    task = read_task(name, data, False, World(torch.device("cpu")))[0]
+    matchings, ones = task.matchings(), np.ones(len(task.examples))
+    if matchings[0].kind == "gallery":
+        chance = 100 / len(matchings[0].candidates)
+        return {"image_to_text_r1": chance, "text_to_image_r1": chance}
+    right = matchings[0].right
+    counts = np.bincount([n for credits in right for n in credits])
+    best = np.flatnonzero(counts == counts.max())[-1]  # of a tie, the class that F1 counts
+    ranks = np.array([1 if best in credits else np.inf for credits in right])
+    metrics = task.metrics([MatchResult(ranks, np.full((len(right), 1), best), ones)])
+    return {metric: value(ones) for metric, value in metrics.items() if metric != "top5"}
+
+
+def run(name: str, trial: Trial, scratch: Path) -> None:
+    data, images = real_data() / trial.data, trial.images and str(real_data() / trial.images)
+    if trial.task == "vqa":
+        data = split_vqa_by_picture(data, scratch / "vqa")
+    where = [trial.task, f"--data={data}", *([f"--images={images}"] if images else [])]
+    sizes = [f"--steps={trial.steps}", f"--batch-size={trial.batch_size}"]
+    train, test = trial.splits
+    flags = [*where, *sizes, f"--split={train}", f"--output={scratch}/run"]
+    measure([sys.executable, "-m", "trainer.finetune", *flags])
+    flags = [
+        *where,
+        f"--checkpoint={scratch}/run",
+        "--json",
+        *([f"--split={test}"] if test else []),
+    ]
+    result = json.loads(measure([sys.executable, "-m", "trainer.evaluate", *flags]).output)
+    shutil.rmtree(scratch / "run")
+    for metric, trivial in trivial_scores(trial.task, TaskData(str(data), images, test)).items():
+        low, high = result["interval"][metric]
+        scores = (trivial, result["baseline"][metric], result["checkpoint"][metric])
+        cells = [name, f"{trial.steps} x {trial.batch_size}", f"{result['items']:,}", metric]
+        cells += [*(f"{score:.1f}" for score in scores), f"{low:+.1f} to {high:+.1f}"]
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def main(only: tuple[str, ...] = tuple(TRIALS)) -> None:
+    print(
+        "| Data | Steps x batch | Items | Metric | Majority or chance | CLIP | Fine-tuned | Gain |"
+    )
+    print("|---|---|---|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in only:
+            run(name, TRIALS[name], Path(scratch))
+
+
+if __name__ == "__main__":
+    tyro.cli(main, description=__doc__)

@@ -1,0 +1,95 @@
+"""The flags that decide a build's bytes. The manifest records the `Settings`."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import tyro
+
+from schemas.errors import require
+from schemas.runtime.cli import check_headings
+
+FACT_ROLES = ("head", "relation", "tail", "split")
+ENTITY_ROLES = ("id", "name", "text", "description", "image")
+RELATION_ROLES = ("relation_id", "phrase")
+
+
+@dataclass(frozen=True)
+class OwnGraphConfig:
+    """A graph of your own, as tables in CSV, TSV or Parquet."""
+
+    graph: str | None = None
+    """A table of head, relation and tail. Or a folder of tables called train, dev, test, entities
+    and relations, of which only the first is needed."""
+    columns: tuple[str, ...] = ()
+    """Which column is which. By heading: head=Product tail=Material id=SKU. Or in order, for facts
+    without a header: relation head tail, with any other word for a column to pass over."""
+    no_header: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
+    """The first row of the facts is a fact, though it looks like a header."""
+    entities: str | None = None
+    """A table that gives each id a text, an image or both. Without it, names are their texts."""
+    relations: str | None = None
+    """A table that gives each relation a phrase. Without it, UsedFor becomes "used for"."""
+    images: str | None = None
+    """The folder or archive of the graph's images, if they are not beside the table that names
+    them. The table's paths may then be those of another machine."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            require(self.graph or not value, f"--{name.replace('_', '-')} needs --graph.")
+        order = [word for word in self.columns if "=" not in word]
+        require(
+            not order or all(order.count(role) == 1 for role in FACT_ROLES[:3]),
+            "--columns must name head, relation and tail, once each and with spaces between.",
+        )
+        roles = (*ENTITY_ROLES, *RELATION_ROLES, *(() if order else FACT_ROLES))
+        check_headings([word for word in self.columns if "=" in word], roles)
+
+    def check_columns_are_used(self, has_entities: bool, has_relations: bool) -> None:
+        absent = (*ENTITY_ROLES * (not has_entities), *RELATION_ROLES * (not has_relations))
+        for role in (word.partition("=")[0] for word in self.columns if "=" in word):
+            require(role not in absent, f"--columns would be ignored: no table has {role}.")
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int = 0
+    """Decides every random choice. The same input and seed give the same bytes."""
+    limit: int | None = None
+    """For a quick trial: take at most this many images, or edges, of each source."""
+    held_out: float = 0.02
+    """The share of each graph kept out of training, half as dev and half as test."""
+    triplets_per_image: int = 4
+    """Visual Genome: how many relationships to draw from an image."""
+    min_box_side: int = 16
+    """Visual Genome: leave out boxes with a side of fewer pixels."""
+    all_predicates: bool = False
+    """Visual Genome: keep every predicate, not only the 50 of VG150."""
+    hard_negatives: bool = False
+    """Visual Genome: add true phrases about regions, each with near misses to learn against."""
+    max_per_relation: int = 23_400
+    """ConceptNet: keep this many edges of a relation at most, the heaviest first."""
+    triplets_per_node: int = 1
+    """VisualSem: how many of its edges each node draws."""
+    triplets_per_subgraph: int = 8
+    """ConceptNet, VisualSem and --graph: grow one subgraph for this many training triplets."""
+    image_size: int = 224
+    """The side of stored images, in pixels."""
+    jpeg_quality: int = 99
+    """Of stored images. Below 99, CLIP's embeddings drift from those of the originals."""
+    images_per_shard: int = 2_000
+    """About how many images a shard holds. One without any has ten times as many records."""
+
+    def __post_init__(self) -> None:
+        require(0 <= self.held_out < 1, "--held-out must be at least 0 and less than 1.")
+        require(1 <= self.jpeg_quality <= 100, "--jpeg-quality must be between 1 and 100.")
+        require(16 <= self.image_size <= 2048, "--image-size must be between 16 and 2048.")
+        require(self.limit is None or self.limit >= 1, "--limit must be at least 1.")
+        for name in (
+            "triplets_per_image",
+            "min_box_side",
+            "max_per_relation",
+            "triplets_per_node",
+            "triplets_per_subgraph",
+            "images_per_shard",
+        ):
+            require(getattr(self, name) >= 1, f"--{name.replace('_', '-')} must be at least 1.")

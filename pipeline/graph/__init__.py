@@ -1,0 +1,1 @@
+"""What every graph source shares: cleaning, the split, subgraphs and shard tasks."""

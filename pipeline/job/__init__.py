@@ -1,0 +1,1 @@
+"""The Beam job and its runners. No other package imports Beam."""

@@ -1,0 +1,1 @@
+"""Reads and writes files: storage, archives, folders, tables and images."""

@@ -1,0 +1,1 @@
+"""Utilities that every command uses: flags, messages, threads, hashes and HTML pages."""

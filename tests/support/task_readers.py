@@ -1,0 +1,15 @@
+"""Reads a task as the commands do."""
+
+import torch
+
+from trainer.config.tasks import TaskData
+from trainer.engine.ranks import World
+from trainer.tasks.validation import read_task
+
+
+def read(name, data, training=False, **options):
+    return read_task(name, TaskData(str(data), **options), training, World(torch.device("cpu")))[0]
+
+
+def summary(task):
+    return [(e.texts, e.label, e.file and e.file.read()) for e in task.examples]

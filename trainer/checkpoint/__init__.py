@@ -1,0 +1,1 @@
+"""Saves and loads models: checkpoints, exports and a run's folder."""

@@ -1,0 +1,1 @@
+"""The flags of every command, as typed dataclasses. No torch here, so that --help is quick."""

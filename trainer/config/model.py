@@ -1,0 +1,40 @@
+"""The flags that choose a model and its precision."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from schemas.errors import require
+
+Precision = Literal["auto", "bf16", "fp32"]
+
+
+@dataclass(frozen=True)
+class BackboneConfig:
+    """The CLIP to start from."""
+
+    backbone: str | None = None
+    """An open_clip ViT, paper (ViT-L/14) or tiny. By default ViT-B-32-quickgelu."""
+    pretrained: str | None = None
+    """An open_clip tag, a weights file, or none for random weights. By default openai."""
+
+    @property
+    def name(self) -> str:
+        return self.backbone or "ViT-B-32-quickgelu"
+
+    @property
+    def weights(self) -> str | None:
+        if self.pretrained is None:
+            return None if self.backbone == "tiny" else "openai"
+        return None if self.pretrained.lower() == "none" else self.pretrained
+
+    def identity(self, checkpoint: str | None) -> dict[str, str | None]:
+        """What a resumed run must repeat. One that starts from a checkpoint has that instead."""
+        if checkpoint:
+            self.check_use_with(checkpoint)
+        return {} if checkpoint else {"backbone": self.name, "pretrained": self.weights}
+
+    def check_use_with(self, checkpoint: str) -> None:
+        require(
+            self.pretrained is None,
+            f"--pretrained would be ignored: the weights come from {checkpoint}.",
+        )

@@ -1,0 +1,124 @@
+"""The flags of the commands that read a task or a collection."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+import tyro
+
+from schemas.errors import require
+from schemas.runtime.cli import (
+    SOURCES_FLAG,
+    check_headings,
+    refuse_ignored,
+    require_at_least,
+)
+from trainer.config.model import BackboneConfig, Precision
+
+TaskName = Literal["retrieval", "vqa", "entailment", "classification", "glue", "sugarcrepe"]
+
+
+@dataclass(frozen=True)
+class LinksConfig:
+    """For the task links."""
+
+    sources: Annotated[tuple[str, ...], SOURCES_FLAG] = ()
+    """The graphs to score. By default, all that the shards hold."""
+    heads: bool = False
+    """Rank the heads too, as published figures do. Train with --reverse for that."""
+    by_picture: bool = False
+    """An entity with both a text and an image is ranked by its image."""
+
+
+@dataclass(frozen=True)
+class TaskData:
+    """Where a task's files are."""
+
+    data: str
+    """The task's official files, packed or unpacked; a table; class folders. links: shards."""
+    images: str | None = None
+    """The images, if they are not in --data."""
+    split: str | None = None
+    """By default train for fine-tuning, and the split that papers report for evaluation."""
+    subset: str | None = None
+    """glue: a task, such as SST-2. retrieval: coco or flickr30k. links: one source."""
+    templates: tuple[str, ...] = ()
+    """classification: prompts such as 'a photo of a {}.', or openai for CLIP's 80."""
+    class_names: str | None = None
+    """classification: a table with the columns folder and name."""
+    answers: int = 3129
+    """vqa: how many of the most frequent training answers are candidates."""
+    max_skipped: float = 0.05
+    """Stop if more than this share of the items has a bad row or image."""
+    columns: tuple[str, ...] = ()
+    """Which column of a table is which, by heading: image=Photo text=Title. For --class-names,
+    folder=... and name=..."""
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 1, "answers")
+        require(0 <= self.max_skipped <= 1, "--max-skipped is a share, between 0 and 1.")
+        roles = ("folder", "name") if self.class_names else ("image", "text", "split")
+        check_headings(self.columns, roles)
+
+    def check_use_with(self, task: str) -> None:
+        with_images = ("retrieval", "vqa", "entailment", "classification", "sugarcrepe")
+        uses = {
+            "images": with_images,
+            "columns": ["classification" if self.class_names else "retrieval"],
+            "subset": ["glue", "retrieval", "links"],
+            "templates": ["classification"],
+            "class_names": ["classification"],
+            "answers": ["vqa"],
+            "max_skipped": [*with_images, "glue"],
+        }
+        refuse_ignored(self, uses, [task])
+
+
+@dataclass(frozen=True)
+class EvaluateConfig:
+    name: tyro.conf.Positional[Literal[TaskName, "links"]]
+    """The task."""
+    data: TaskData
+    checkpoint: str | None = None
+    """A run, a checkpoint or an export. Without it, plain CLIP."""
+    baseline: str | None = None
+    """Another to compare with. Without it, the CLIP that the checkpoint started from."""
+    include_seen: bool = False
+    """Score the whole split, also what a model was trained on. The result says so."""
+    precision: Precision = "auto"
+    """auto is fp32 on a CPU and bf16 on a GPU."""
+    json: bool = False
+    """Print one JSON object instead of the table."""
+    report: str | None = None
+    """Write a page of examples to this HTML file."""
+    results: str | None = None
+    """vqa: write the checkpoint's answers to this file, as the test server takes them."""
+    links: LinksConfig = field(default_factory=LinksConfig)
+    clip: BackboneConfig = field(default_factory=BackboneConfig)
+
+    def __post_init__(self) -> None:
+        require(self.name == "vqa" or not self.results, "--results is for vqa alone.")
+        require(self.name != "links" or not self.report, "links has no --report.")
+        require(
+            self.name == "links" or self.links == LinksConfig(),
+            "--sources, --heads and --by-picture are for links alone.",
+        )
+        self.data.check_use_with(self.name)
+
+
+@dataclass(frozen=True)
+class EmbedConfig:
+    data: str
+    """A folder or an archive of images; or a table with a column of images, texts or both."""
+    output: str
+    """The Parquet file to write."""
+    checkpoint: str | None = None
+    """A run, a checkpoint or an export. Without it, plain CLIP."""
+    images: str | None = None
+    """A table's images, if they are not beside it."""
+    columns: tuple[str, ...] = ()
+    """Which column of a table is which, by heading: image=Photo text=Title."""
+    overwrite: bool = False
+    """Replace earlier embeddings at --output. Any other file is never replaced."""
+    precision: Precision = "auto"
+    """auto is fp32 on a CPU and bf16 on a GPU."""
+    clip: BackboneConfig = field(default_factory=BackboneConfig)

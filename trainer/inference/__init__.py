@@ -1,0 +1,1 @@
+"""Runs a model without gradients: encodes queries, and ranks candidates."""
