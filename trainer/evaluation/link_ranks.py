@@ -1,25 +1,24 @@
 """Filtered ranks of held-out ends among all entities of a graph, and guesses of the relation."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from functools import partial
-from itertools import chain
+from collections.abc import Sequence
+from itertools import chain, starmap
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from schemas.relations import reversed_phrase
 from trainer.config.model import Precision
 from trainer.evaluation.graphs import Fact, LinkGraph
+from trainer.inference import link_ranking
 from trainer.inference.encoding import encode_queries, encode_queries_by_model
-from trainer.inference.matching import SCORES_AT_ONCE, distinct
-from trainer.inference.ranking import ranks
+from trainer.inference.link_ranking import LinkRanker, LinkRanks
+from trainer.inference.matching import distinct
 from trainer.model.knowledge_clip import KnowledgeClip
 from trainer.model.packer import long_tensor
-from trainer.model.queries import LazyImage, Query
+from trainer.model.queries import Query
 
 
 class Outcome(NamedTuple):
@@ -28,7 +27,7 @@ class Outcome(NamedTuple):
     relation_right: np.ndarray
 
 
-class LinkRanker:
+class LinkScorer:
     """A head is ranked as the tail of the reversed fact.
 
     Entities that look the same to the model form a group: what is true of one is true of all.
@@ -37,15 +36,14 @@ class LinkRanker:
     def __init__(self, graph: LinkGraph, facts: list[Fact], heads: bool) -> None:
         self._graph, self._heads, self.facts = graph, heads, facts
         self._questions = self._directed(self.facts)
-        self._is_image = torch.tensor([isinstance(part, LazyImage) for part in graph.parts])
-        self._group_of = group_of = distinct(graph.looks)[1]
-        self._members: dict[int, list[int]] = defaultdict(list)
-        for entity, group in enumerate(group_of):
-            self._members[group].append(entity)
-        self._answers = {(group_of[head], r): set[int]() for head, r, _ in self._questions}
-        for known in (*graph.facts.values(), graph.in_subgraphs):
-            for head, relation, tail in self._directed(known):
-                self._answers.get((group_of[head], relation), set()).add(group_of[tail])
+        self._group_of = distinct(graph.looks)[1]
+        known = self._directed([*chain(*graph.facts.values()), *graph.in_subgraphs])
+        self._ranker = LinkRanker(
+            list(starmap(link_ranking.Fact, self._questions)),
+            starmap(link_ranking.Fact, known),
+            graph.parts,
+            self._group_of,
+        )
 
     def count_in_training(self) -> int:
         """How many of the facts a supplied split also trains on, as the model sees them."""
@@ -76,7 +74,7 @@ class LinkRanker:
                 logits = model.relation_logits(encode_queries(model, links, precision, r=True))
                 scores = logits[:, [classes.index(phrase) for phrase in phrases]]
             guesses = [phrases[best] for best in scores.argmax(1).tolist()]
-            ranked = self._rank(partial(_cosines, queries, candidates))
+            ranked = self._ranker.rank_by_cosine(queries, candidates)
             outcomes.append(self._outcome(ranked, guesses))
         return outcomes
 
@@ -97,40 +95,9 @@ class LinkRanker:
                     row[sparse[relation][0]] = sparse[relation][1]
             return found
 
-        return self._outcome(self._rank(scores), self._graph.relations[:1] * len(self.facts))
+        return self._outcome(self._ranker.rank(scores), self._graph.relations[:1] * len(self.facts))
 
-    def _rank(self, scores_of: Callable[[slice], Tensor]) -> Tensor:
-        """Filtered ranks, as [2, questions]: the usual ones, and those without the head itself.
-
-        The rivals are all entities of the answer's modality that are no true answer.
-        """
-        pieces, step = [], max(1, SCORES_AT_ONCE // len(self._is_image))
-        for rows in (slice(start, start + step) for start in range(0, len(self._questions), step)):
-            questions, scores = self._questions[rows], scores_of(rows)
-            heads, tails = (
-                long_tensor([question[end] for question in questions]) for end in (0, 2)
-            )
-            rivals = self._is_image[tails, None] == self._is_image
-            for row, (head, relation, _) in zip(rivals, questions, strict=True):
-                groups = self._answers[self._group_of[head], relation]
-                row[[entity for group in groups for entity in self._members[group]]] = False
-            right = torch.zeros_like(rivals).scatter_(1, tails[:, None], True)
-            right, rivals = right.to(scores.device), rivals.to(scores.device)
-            usual = ranks(scores, right, rivals).cpu()
-            # Rank the answer among the head's own group alone, to take that group's places off.
-            own = [long_tensor([t, *self._members[self._group_of[h]]]) for h, _, t in questions]
-            columns = pad_sequence(own, batch_first=True, padding_value=-1)
-            columns = columns.where(columns >= 0, tails[:, None]).to(scores.device)
-            ahead = ranks(*(x.gather(1, columns) for x in (scores, right, rivals))).cpu() - 1
-            without_self = (usual - ahead).masked_fill(heads == tails, torch.inf)  # a loop misses
-            pieces.append(torch.stack([usual, without_self]))
-        return torch.cat(pieces, 1)
-
-    def _outcome(self, ranked: Tensor, guesses: list[str]) -> Outcome:
+    def _outcome(self, ranked: LinkRanks, guesses: list[str]) -> Outcome:
         right = [guess == fact[1] for guess, fact in zip(guesses, self.facts, strict=True)]
-        usual, without_self = ranked.view(2, -1, len(self.facts)).mT.numpy()
+        usual, without_self = torch.stack(ranked).view(2, -1, len(self.facts)).mT.numpy()
         return Outcome(usual, without_self, np.array(right))
-
-
-def _cosines(queries: Tensor, candidates: Tensor, rows: slice) -> Tensor:
-    return queries[rows] @ candidates.T

@@ -18,7 +18,7 @@ from trainer.engine.device import default_device, inference_precision
 from trainer.evaluation.graphs import Fact, LinkGraph, read_graph
 from trainer.evaluation.intervals import paired_intervals
 from trainer.evaluation.leaks import seen_facts, unlisted_data_note
-from trainer.evaluation.link_ranks import LinkRanker, Outcome
+from trainer.evaluation.link_ranks import LinkScorer, Outcome
 from trainer.tasks.metrics import Metric, mean
 from trainer.tasks.validation import cut_texts_note
 
@@ -39,7 +39,7 @@ def evaluate_links(config: EvaluateConfig) -> None:
         seen += int(is_seen.sum())
         if facts := list(compress(graph.facts[split], config.include_seen | ~is_seen)):
             ranker, entities[source] = (
-                LinkRanker(graph, facts, config.links.heads),
+                LinkScorer(graph, facts, config.links.heads),
                 len(graph.parts),
             )
             say(f"Ranking {len(facts):,} triplets of {source} among {entities[source]:,}, such as:")

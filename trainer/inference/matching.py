@@ -11,13 +11,12 @@ from torch import Tensor
 
 from trainer.config.model import Precision
 from trainer.inference.encoding import encode_queries_by_model
-from trainer.inference.ranking import ranks
+from trainer.inference.ranking import ranks, row_chunks
 from trainer.model.knowledge_clip import KnowledgeClip
 from trainer.model.packer import long_tensor
 from trainer.model.queries import Query
 
 TOP = 5
-SCORES_AT_ONCE = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -76,9 +75,8 @@ def match(matching: Matching, vectors: Tensor) -> MatchResult:
     sums = vectors.new_zeros(len(matching.candidates), vectors.shape[1])
     candidates = F.normalize(sums.index_add(0, owners, vectors[count:]))
 
-    pieces, rows = [], max(1, SCORES_AT_ONCE // len(candidates))
-    for start in range(0, count, rows):
-        part = slice(start, min(start + rows, count))
+    pieces = []
+    for part in row_chunks(count, len(candidates)):
         if matching.options:
             columns = long_tensor(matching.options[part]).to(device)
             scores = (vectors[part, None] * candidates[columns]).sum(2)

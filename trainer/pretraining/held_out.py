@@ -1,11 +1,13 @@
-"""Scores a model on the dev triplets of a build, while it trains."""
+"""Scores a model on a sample of the dev triplets while it trains, for held_out.jsonl."""
 
 import json
 from collections import defaultdict
+from collections.abc import Hashable, Iterator
 from itertools import compress
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 
 from schemas.io import storage
 from schemas.records import Record, Triplet
@@ -15,39 +17,40 @@ from schemas.seen_data import SeenData
 from schemas.shard_reader import ShardReader
 from trainer.config.model import Precision
 from trainer.inference.encoding import encode_queries
-from trainer.inference.ranking import ranks
+from trainer.inference.link_ranking import Fact, LinkRanker
+from trainer.inference.matching import distinct
 from trainer.model.knowledge_clip import KnowledgeClip
 from trainer.model.packer import long_tensor
 from trainer.model.queries import Query
-from trainer.pretraining.collate import identities
-from trainer.pretraining.losses import same_entity, same_modality, true_answers
-from trainer.pretraining.samples import TripletSample, draw_triplet
+from trainer.model.tokenizer import seen_tokens
+from trainer.pretraining.samples import SampledEntity, TripletSample, draw_triplet
 
 TRIPLETS_PER_SOURCE = 512
 
 
 def dev_samples(
-    build: ShardReader, seen: SeenData, offered: SeenData
+    reader: ShardReader, seen: SeenData, offered: SeenData
 ) -> dict[str, list[TripletSample]]:
-    """The same samples and draws whatever the run's seed, so that runs can be compared.
+    """Returns the first dev triplets of each source.
 
-    Triplets that the model has `seen` in earlier runs, beyond what this build has `offered`, are
-    left out.
+    The samples and their draws do not depend on the run's seed, so that runs can be compared.
+    Triplets that the model has `seen` in earlier runs are left out, except where these shards
+    have themselves `offered` them for training.
     """
     records: dict[str, list[tuple[str, Record]]] = defaultdict(list)
-    for shard, numbers in build.shards("held_out"):
+    for shard, numbers in reader.shards("held_out"):
         wanted = TRIPLETS_PER_SOURCE - len(records[shard.source])
         records[shard.source] += [
             (key, record)
-            for key, record in build.read(numbers[: 2 * wanted])
+            for key, record in reader.read(numbers[: 2 * wanted])  # about half are test triplets
             if isinstance(record.value, Triplet) and record.value.split == "dev"
         ][:wanted]
     samples = {}
-    for source, found in records.items():
-        is_seen = seen.knows([record.value for _, record in found], allowed=offered.facts)
+    for source, dev in records.items():
+        is_seen = seen.knows([record.value for _, record in dev], allowed=offered.facts)
         if is_seen.any():
             say(f"Left out {is_seen.sum():,} dev triplets of {source} that an earlier run saw.")
-        if unseen := list(compress(found, ~is_seen)):
+        if unseen := list(compress(dev, ~is_seen)):
             samples[source] = [draw_triplet(record, stable_hash(key)) for key, record in unseen]
     return samples
 
@@ -55,11 +58,12 @@ def dev_samples(
 def score(
     model: KnowledgeClip, samples: dict[str, list[TripletSample]], precision: Precision
 ) -> list[dict[str, Any]]:
+    """Returns a row of metrics for each source."""
     return [{"source": name, **_score(model, group, precision)} for name, group in samples.items()]
 
 
 def print_change(log_url: str) -> None:
-    """The first scores of a run beside its last."""
+    """Prints the first scores in a run's held_out.jsonl beside the last."""
     rows = [json.loads(line) for line in storage.read_bytes(log_url).splitlines()]
     first = {row["source"]: row for row in reversed(rows)}
     last = {row["source"]: row for row in rows}
@@ -83,24 +87,42 @@ def print_change(log_url: str) -> None:
 def _score(
     model: KnowledgeClip, samples: list[TripletSample], precision: Precision
 ) -> dict[str, Any]:
-    """Each tail is ranked among the samples' distinct tails of its modality, filtered."""
+    """Ranks each tail among the samples' distinct tails of its modality, and guesses relations."""
     queries = [Query(s.head.part, s.relation) for s in samples]
     queries += [Query(tail=s.tail.part) for s in samples]
-    asked, tails_y = encode_queries(model, queries, precision).cpu().chunk(2)
-    r = encode_queries(
-        model, [Query(s.head.part, None, s.tail.part) for s in samples], precision, r=True
-    )
-    relations = long_tensor([model.config.relations.index(s.relation) for s in samples])
+    questions_y, tails_y = encode_queries(model, queries, precision).cpu().chunk(2)
+    entities_y = F.pad(tails_y, (0, 0, 0, len(samples)))  # the heads are no candidates
+    ranks = _ranker(samples).rank_by_cosine(questions_y, entities_y).usual
 
-    heads, tails = identities([s.head for s in samples]), identities([s.tail for s in samples])
-    alike = same_modality(tails, tails)
-    repeats = (same_entity(tails, tails) & alike).tril(-1).any(1)
-    rivals = alike & ~repeats & ~true_answers(heads, relations, tails, tails)
-    rank = ranks(asked @ tails_y.T, torch.eye(len(samples), dtype=torch.bool), rivals)
-    guessed = model.relation_logits(r).argmax(1).cpu()
+    links = [Query(s.head.part, None, s.tail.part) for s in samples]
+    logits = model.relation_logits(encode_queries(model, links, precision, r=True)).cpu()
+    relations = long_tensor([model.config.relations.index(s.relation) for s in samples])
     return {
         "triplets": len(samples),
-        "tail_accuracy": (rank == 1).float().mean().item(),
-        "tail_mrr": (1 / rank).mean().item(),
-        "relation_accuracy": (guessed == relations).float().mean().item(),
+        "tail_accuracy": (ranks == 1).float().mean().item(),
+        "tail_mrr": (1 / ranks).mean().item(),
+        "relation_accuracy": (logits.argmax(1) == relations).float().mean().item(),
     }
+
+
+def _ranker(samples: list[TripletSample]) -> LinkRanker:
+    """Returns a ranker whose entities are the samples' tails, followed by their heads."""
+    entities = [*(s.tail for s in samples), *(s.head for s in samples)]
+    groups = list(_duplicate_groups(entities))
+    facts = [Fact(len(samples) + n, s.relation, n) for n, s in enumerate(samples)]
+    # A tail that several samples have competes once in each modality.
+    firsts, _ = distinct([(groups[n], type(s.tail.part)) for n, s in enumerate(samples)])
+    is_candidate = torch.zeros(len(entities), dtype=torch.bool)
+    is_candidate[firsts] = True
+    return LinkRanker(facts, facts, [entity.part for entity in entities], groups, is_candidate)
+
+
+def _duplicate_groups(entities: list[SampledEntity]) -> Iterator[int]:
+    """Yields a number for each entity, shared by those with the same id, tokens or pixels."""
+    group_of: dict[Hashable, int] = {}
+    for number, entity in enumerate(entities):
+        part = entity.part
+        content = seen_tokens(part) if isinstance(part, str) else entity.digest or entity.id
+        group = group_of.setdefault(entity.id, group_of.get(content, number))
+        group_of.setdefault(content, group)
+        yield group

@@ -14,6 +14,7 @@ from tests.support.own_graphs import build as build_graph
 from tests.support.runs import links
 from trainer import api, evaluate, train
 from trainer.evaluation import link_ranks
+from trainer.inference import ranking
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +35,7 @@ def middle_rank(scores, answer):
     [("conceptnet", "test", []), ("visualsem", "dev", ["--by-picture"])],
 )
 def test_ranks_equal_the_plain_calculation(shards, run, capsys, monkeypatch, source, split, flags):
-    monkeypatch.setattr(link_ranks, "SCORES_AT_ONCE", 700)
+    monkeypatch.setattr(ranking, "MAX_SCORES_IN_MEMORY", 700)
     flags = [f"--checkpoint={run}", f"--split={split}", f"--subset={source}", "--heads", *flags]
     result = links(capsys, shards, *flags)
     model, found, parts = api.load(run), triplets(shards, source), {}

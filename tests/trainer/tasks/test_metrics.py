@@ -8,7 +8,7 @@ from scipy import stats
 from sklearn import metrics as sklearn
 
 from trainer.evaluation.intervals import paired_intervals
-from trainer.inference import matching
+from trainer.inference import ranking
 from trainer.inference.matching import Matching, match
 from trainer.model.queries import Query
 from trainer.tasks import metrics, vqa_accuracy
@@ -35,7 +35,7 @@ def test_metrics_agree_with_scipy_and_scikit_learn_on_resampled_rows(rows):
 
 def test_top_k_agrees_with_scikit_learn_in_any_chunks(monkeypatch):
     torch.manual_seed(0)
-    monkeypatch.setattr(matching, "SCORES_AT_ONCE", 70)
+    monkeypatch.setattr(ranking, "MAX_SCORES_IN_MEMORY", 70)
     queries, prompts = F.normalize(torch.randn(50, 8)), F.normalize(torch.randn(10, 3, 8), dim=2)
     true = torch.arange(50) % 10
     problem = Matching("", [Query()] * 50, [[Query()] * 3] * 10, [{n: 1} for n in true.tolist()])
