@@ -1,16 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Two workers, since many tests wait for a process to start.
+PYTEST := OMP_NUM_THREADS=$$((($$(nproc) + 1) / 2)) $(BIN)/python -m pytest -n 2 --dist worksteal
 DEMO := out/demo$(if $(wildcard out/demo),-$(shell date +%Y%m%d-%H%M%S))
 
-.PHONY: demo test lint
+.PHONY: demo test test-fast lint
 
 # The whole job on a small synthetic world: offline, and under three minutes on two cores.
 demo: .venv/installed
 	$(BIN)/python -m pipeline.demo --output $(DEMO)
 
-# Two files at a time, since most tests wait for one process to start.
 test: .venv/installed
-	OMP_NUM_THREADS=$$((($$(nproc) + 1) / 2)) $(BIN)/python -m pytest -n 2 --dist loadfile
+	$(PYTEST)
+
+# Every loss, metric, sampler and reader, without the tests that start processes or train for long.
+test-fast: .venv/installed
+	$(PYTEST) -m "not slow"
 
 lint: .venv/installed
 	$(BIN)/ruff check .

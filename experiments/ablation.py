@@ -3,11 +3,11 @@
 A tiny CLIP is trained on the pairs of a synthetic world. Each arm goes on from it for equal steps,
 as pre-training goes on from OpenAI's. Example:
 
-    python benchmarks/ablation.py --output out/ablation
+    python -m experiments.ablation --output out/ablation
 """
 
 import io
-import sys
+import os
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
@@ -15,14 +15,15 @@ from typing import get_args
 
 import numpy as np
 import tyro
-from measure import measure
 from PIL import Image
 from scipy import stats
 
+from experiments.commands import print_header, print_row, run
 from experiments.shape_pairs import PROBES, Novelty, ProbeQuestion, questions, write_shape_pairs
 from trainer.api import load
 
 BUILDS = {"pairs": ["--sources", "coco"], "graphs": [], "phrases": ["--hard-negatives"]}
+# Each arm's build, and then its flags.
 ARMS = {
     "pairs alone": ("pairs", "--e2r-weight=0", "--g2e-weight=0"),
     "+ E2E on the graphs": ("graphs", "--e2r-weight=0", "--g2e-weight=0"),
@@ -31,12 +32,14 @@ ARMS = {
     "+ hard negatives": ("phrases",),
     "the same without G2E": ("phrases", "--g2e-weight=0"),
 }
+# KD is off, since the tiny backbone's teacher has random weights and so nothing to teach.
 RECIPE = ["--backbone=tiny", "--batch-size=48", "--tower-lr=7e-4", "--kd-weight=0"]
 IMAGES, QUESTIONS = 3000, 1000
 
 
-def accuracy(run: Path, asked: list[ProbeQuestion]) -> float:
-    model = load(run)
+def accuracy(checkpoint: Path, asked: list[ProbeQuestion]) -> float:
+    """Returns the percentage of images that are nearer to their true text than to the false."""
+    model = load(checkpoint)
     images = model.embed_images([Image.open(io.BytesIO(q.scene.jpeg())) for q in asked])
     true = model.embed_texts([question.true for question in asked])
     false = model.embed_texts([question.false for question in asked])
@@ -44,7 +47,7 @@ def accuracy(run: Path, asked: list[ProbeQuestion]) -> float:
 
 
 def with_interval(values: np.ndarray) -> str:
-    """The mean over seeds, and the half-width of its 95% t interval."""
+    """Returns the mean over seeds, and the half-width of its 95% t interval."""
     if len(values) == 1:
         return f"{values[0]:.1f}"
     return f"{values.mean():.1f} ± {stats.t.ppf(0.975, len(values) - 1) * stats.sem(values):.1f}"
@@ -61,10 +64,10 @@ def main(
 ) -> None:
     """
     Args:
-        output: For the world, the shards and the runs. Finished ones are used again.
-        first_steps: Of the CLIP that all arms start from.
-        steps: Of each arm.
-        seeds: One run an arm for each.
+        output: The folder for the world, the shards and the runs. Finished ones are used again.
+        first_steps: Training steps of the CLIP that all arms start from.
+        steps: Training steps of each arm.
+        seeds: Each arm runs once with each seed.
         arms: The rows to make.
         question_seed: Draws the questions. The recipe was chosen on those of 0.
         jobs: Runs at once, each on one thread.
@@ -73,14 +76,14 @@ def main(
     for name in BUILDS:
         if not (output / name / "manifest.json").exists():
             paths = [f"--input={output}/data", f"--output={output / name}", "--image-size=48"]
-            measure([sys.executable, "-m", "pipeline.build", *paths, *BUILDS[name]])
+            run("pipeline.build", *paths, *BUILDS[name])
 
     def train(name: str, build: str, *flags: str) -> Path:
         paths = f"--shards={output / build}", f"--output={output / name}"
-        command = sys.executable, "-m", "trainer.train", *paths, *RECIPE, *flags
-        measure(["env", "OMP_NUM_THREADS=1", *command])
+        run("trainer.train", *paths, *RECIPE, *flags)
         return output / name
 
+    os.environ["OMP_NUM_THREADS"] = "1"
     start = train("start", *ARMS["pairs alone"], f"--steps={first_steps}")
     with ThreadPoolExecutor(jobs) as pool:
         runs = {
@@ -93,12 +96,11 @@ def main(
             for arm, seed in product(arms, seeds)
         }
     for novelty in get_args(Novelty):
-        title = f"Unseen {novelty}"
         asked = [questions(p, QUESTIONS, novelty, question_seed) for p in PROBES]
-        print(f"\n| {title} | {' | '.join(PROBES)} |\n{'|---' * (len(PROBES) + 1)}|")
+        print_header(f"Unseen {novelty}", *PROBES)
         for arm in arms:
-            found = [[accuracy(runs[arm, seed].result(), q) for seed in seeds] for q in asked]
-            print(f"| {arm} | {' | '.join(map(with_interval, np.array(found)))} |")
+            accuracies = [[accuracy(runs[arm, seed].result(), q) for seed in seeds] for q in asked]
+            print_row(arm, *map(with_interval, np.array(accuracies)))
 
 
 if __name__ == "__main__":

@@ -1,30 +1,72 @@
-"""Does a real graph teach real CLIP, and does CLIP keep what it knew? Prints Markdown tables.
+"""Does a real graph teach real CLIP, and does CLIP keep what it knew? Prints a Markdown table.
 
-Builds, trains with frozen towers and the small fusion, and scores. Example:
+It builds the graph, trains with frozen towers and the small fusion, and scores. Example:
 
-    KCLIP_REAL_DATA=samples python benchmarks/knowledge.py ckbc+coco --output out/knowledge
+    KCLIP_REAL_DATA=samples python -m experiments.knowledge ckbc+coco --output out/knowledge
 """
 
-import json
-import sys
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
 import tyro
-from measure import measure, real_data
 
-STEPS = {"ckbc+coco": 1000, "ckbc": 750, "wn18rr": 1500}
-RECIPE = ["--freeze=both", "--fusion=small", "--batch-size=256"]
-ZERO_SHOT = [
+from experiments.commands import evaluate, print_header, print_row, run, samples_folder
+
+
+class Experiment(NamedTuple):
+    graph: str  # a folder of the samples
+    steps: int
+    build_flags: tuple[str, ...] = ()
+    with_coco: bool = False
+    ranks_heads: bool = False  # as published figures on WN18RR do
+
+
+RELATION_FIRST = ("--columns", "relation", "head", "tail")
+EXPERIMENTS = {
+    "ckbc+coco": Experiment("conceptnet/ckbc_100k", 1000, RELATION_FIRST, with_coco=True),
+    "ckbc": Experiment("conceptnet/ckbc_100k", 750, RELATION_FIRST),
+    "wn18rr": Experiment("wn18rr", 1500, ranks_heads=True),
+}
+RECIPE = ["--freeze=both", "--fusion=small", "--batch-size=256", "--precision=fp32"]
+# Each task with its folder of the samples, and the metrics to show.
+ZERO_SHOT_TASKS = [
     ("retrieval", "flickr", ("image_to_text_r1", "text_to_image_r1")),
     ("classification", "classification", ("top1",)),
 ]
 
 
-def run(module: str, *flags: object) -> Any:
-    found = measure([sys.executable, "-m", module, *flags])
-    print(f"{module}: {found.seconds / 60:.1f} min, {found.peak_gb} GB", flush=True)
-    return json.loads(found.output) if "--json" in flags else None
+def build_and_train(experiment: Experiment, shards: Path, model: Path, seed: int) -> None:
+    samples = samples_folder()
+    inputs = [f"--graph={samples / experiment.graph}", *experiment.build_flags]
+    if experiment.with_coco:
+        inputs += [f"--input={samples}", "--sources=coco"]
+    if not (shards / "manifest.json").exists():
+        run("pipeline.build", *inputs, f"--output={shards}")
+    recipe = [*RECIPE, f"--steps={experiment.steps}", f"--seed={seed}"]
+    if experiment.ranks_heads:
+        recipe.append("--reverse")
+    run("trainer.train", f"--shards={shards}", f"--output={model}", *recipe)
+
+
+def print_link_prediction(experiment: Experiment, shards: Path, model: Path, split: str) -> None:
+    heads = ["--heads"] if experiment.ranks_heads else []
+    result = evaluate(
+        "links", f"--data={shards}", f"--split={split}", f"--checkpoint={model}", *heads
+    )
+    for metric in result["checkpoint"]:
+        scores = [f"{result[role][metric]:.4f}" for role in ("checkpoint", "baseline", "frequency")]
+        intervals = [result[key][metric] for key in ("interval", "frequency_interval")]
+        print_row(metric, *scores, *(f"{low:+.4f} to {high:+.4f}" for low, high in intervals))
+
+
+def print_zero_shot(model: Path) -> None:
+    for task, folder, metrics in ZERO_SHOT_TASKS:
+        data = samples_folder() / folder
+        result = evaluate(task, f"--data={data}", "--split=all", f"--checkpoint={model}")
+        for metric in metrics:
+            scores = [f"{result[role][metric]:.2f}" for role in ("checkpoint", "baseline")]
+            low, high = result["interval"][metric]
+            print_row(f"{metric}, {result['size']}", *scores, "", f"{low:+.2f} to {high:+.2f}", "")
 
 
 def main(
@@ -37,36 +79,19 @@ def main(
     """
     Args:
         name: What to train on.
-        output: For the shards and the run. Finished ones are used again.
-        split: Of the graph. Tune on dev.
-        seed: Of the training. The hold-out is always that of seed 0.
+        output: The folder for the shards and the run. Finished ones are used again.
+        split: The graph's split to score. Tune on dev.
+        seed: The training's seed. The held-out triplets are always those of seed 0.
     """
-    data, shards, model = real_data(), output / name, output / f"{name}-{seed}"
-    is_wordnet = name == "wn18rr"
-    graph = [f"--graph={data}/conceptnet/ckbc_100k", "--columns", "relation", "head", "tail"]
-    graph = [f"--graph={data}/wn18rr"] if is_wordnet else graph
-    pairs = [f"--input={data}", "--sources=coco"] * (name == "ckbc+coco")
-    if not (shards / "manifest.json").exists():
-        run("pipeline.build", *graph, *pairs, f"--output={shards}")
-    recipe = [*RECIPE, f"--steps={STEPS[name]}", f"--seed={seed}", *["--reverse"] * is_wordnet]
-    run("trainer.train", f"--shards={shards}", f"--output={model}", *recipe)
-
-    scored = f"--checkpoint={model}", "--json"
-    flags = f"--data={shards}", f"--split={split}", *["--heads"] * is_wordnet
-    links = run("trainer.evaluate", "links", *flags, *scored)
-    rows = []
-    for metric in links["checkpoint"]:
-        cells = [f"{links[role][metric]:.4f}" for role in ("checkpoint", "baseline", "frequency")]
-        gains = (links[key][metric] for key in ("interval", "frequency_interval"))
-        rows.append([metric, *cells, *(f"{low:+.4f} to {high:+.4f}" for low, high in gains)])
-    for task, folder, metrics in () if is_wordnet else ZERO_SHOT:
-        found = run("trainer.evaluate", task, f"--data={data / folder}", "--split=all", *scored)
-        for metric in metrics:
-            cells = [f"{found[role][metric]:.2f}" for role in ("checkpoint", "baseline")]
-            gain = "{:+.2f} to {:+.2f}".format(*found["interval"][metric])
-            rows.append([f"{metric}, {found['size']}", *cells, "", gain, ""])
-    print(f"\n| {name}, {split} | Ours | CLIP | Frequency | Gain on CLIP | Gain on frequency |")
-    print("|---" * 6 + "|", *(f"| {' | '.join(row)} |" for row in rows), sep="\n")
+    experiment = EXPERIMENTS[name]
+    shards, model = output / name, output / f"{name}-{seed}"
+    build_and_train(experiment, shards, model, seed)
+    print_header(
+        f"{name}, {split}", "Ours", "CLIP", "Frequency", "Gain on CLIP", "Gain on frequency"
+    )
+    print_link_prediction(experiment, shards, model, split)
+    if name != "wn18rr":
+        print_zero_shot(model)
 
 
 if __name__ == "__main__":

@@ -2,12 +2,11 @@
 
 Each starts from plain CLIP and is scored beside it. Example:
 
-    KCLIP_REAL_DATA=samples python benchmarks/tasks.py --only SST-2
+    KCLIP_REAL_DATA=samples python -m experiments.tasks --only SST-2
 """
 
 import json
 import shutil
-import sys
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
@@ -15,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import tyro
-from measure import measure, real_data
 
+from experiments.commands import evaluate, print_header, print_row, run, samples_folder
 from trainer.config.tasks import TaskData, TaskName
 from trainer.engine.ranks import World
 from trainer.inference.matching import MatchResult
@@ -29,7 +28,8 @@ class Trial(NamedTuple):
     steps: int
     batch_size: int
     images: str | None = None
-    splits: tuple[str, str | None] = ("train", None)
+    training_split: str = "train"
+    scored_split: str | None = None  # by default, the one that papers report
 
 
 TRIALS = {
@@ -37,19 +37,19 @@ TRIALS = {
     "Flickr30K": Trial("retrieval", "flickr", 12, 16),
     "Imagenette": Trial("classification", "classification", 12, 16),
     "VQAv2": Trial("vqa", "vqa", 15, 16, "coco"),
-    "SNLI-VE": Trial("entailment", "snli_ve", 15, 16, "flickr", ("dev", "test")),
+    "SNLI-VE": Trial("entailment", "snli_ve", 15, 16, "flickr", "dev", "test"),
     "CoLA": Trial("glue", "glue/CoLA", 20, 32),
     "STS-B": Trial("glue", "glue/STS-B", 12, 16),
     "MRPC": Trial("glue", "glue/MRPC", 10, 16),
     "QQP": Trial("glue", "glue/QQP", 10, 16),
-    "MNLI": Trial("glue", "glue/MNLI", 10, 16, None, ("train", "heldout_from_train")),
+    "MNLI": Trial("glue", "glue/MNLI", 10, 16, scored_split="heldout_from_train"),
     "QNLI": Trial("glue", "glue/QNLI", 10, 16),
     "RTE": Trial("glue", "glue/RTE", 10, 16),
 }
 
 
-def split_vqa_by_picture(source: Path, output: Path) -> Path:
-    """The sample has 39 training questions, so three of four of val's images train."""
+def split_vqa_by_image(source: Path, output: Path) -> Path:
+    """Splits val anew, so that three of its four images train: the sample's train is too small."""
     output.mkdir()
     for kind, name in (("questions", "v2_OpenEnded_mscoco"), ("annotations", "v2_mscoco")):
         rows = json.loads((source / f"{name}_val2014_{kind}.json").read_text())[kind]
@@ -61,7 +61,7 @@ def split_vqa_by_picture(source: Path, output: Path) -> Path:
 
 
 def trivial_scores(name: TaskName, data: TaskData) -> dict[str, float]:
-    """Chance for retrieval and STS-B. Otherwise the one answer that is best on this split."""
+    """Returns the scores of always giving the commonest answer, or chance for retrieval."""
     task = read_task(name, data, False, World(torch.device("cpu")))[0]
     matchings, ones = task.matchings(), np.ones(len(task.examples))
     if matchings[0].kind == "gallery":
@@ -75,39 +75,48 @@ def trivial_scores(name: TaskName, data: TaskData) -> dict[str, float]:
     return {metric: value(ones) for metric, value in metrics.items() if metric != "top5"}
 
 
-def run(name: str, trial: Trial, scratch: Path) -> None:
-    data, images = real_data() / trial.data, trial.images and str(real_data() / trial.images)
+def run_trial(name: str, trial: Trial, scratch: Path) -> None:
+    """Fine-tunes and scores one task, and prints a row for each of its metrics."""
+    data = samples_folder() / trial.data
     if trial.task == "vqa":
-        data = split_vqa_by_picture(data, scratch / "vqa")
-    where = [trial.task, f"--data={data}", *([f"--images={images}"] if images else [])]
-    sizes = [f"--steps={trial.steps}", f"--batch-size={trial.batch_size}"]
-    train, test = trial.splits
-    flags = [*where, *sizes, f"--split={train}", f"--output={scratch}/run"]
-    measure([sys.executable, "-m", "trainer.finetune", *flags])
-    flags = [
-        *where,
-        f"--checkpoint={scratch}/run",
-        "--json",
-        *([f"--split={test}"] if test else []),
-    ]
-    result = json.loads(measure([sys.executable, "-m", "trainer.evaluate", *flags]).output)
-    shutil.rmtree(scratch / "run")
-    for metric, trivial in trivial_scores(trial.task, TaskData(str(data), images, test)).items():
+        data = split_vqa_by_image(data, scratch / "vqa")
+    images = str(samples_folder() / trial.images) if trial.images else None
+    flags = [f"--data={data}", "--precision=fp32"]
+    if images:
+        flags.append(f"--images={images}")
+    model = scratch / "run"
+    recipe = f"--steps={trial.steps}", f"--batch-size={trial.batch_size}"
+    training = f"--split={trial.training_split}", f"--output={model}"
+    run("trainer.finetune", trial.task, *flags, *recipe, *training)
+    if trial.scored_split:
+        flags.append(f"--split={trial.scored_split}")
+    result = evaluate(trial.task, *flags, f"--checkpoint={model}")
+    shutil.rmtree(model)
+
+    scored_data = TaskData(str(data), images, trial.scored_split)
+    for metric, trivial in trivial_scores(trial.task, scored_data).items():
         low, high = result["interval"][metric]
-        scores = (trivial, result["baseline"][metric], result["checkpoint"][metric])
-        cells = [name, f"{trial.steps} x {trial.batch_size}", f"{result['items']:,}", metric]
-        cells += [*(f"{score:.1f}" for score in scores), f"{low:+.1f} to {high:+.1f}"]
-        print(f"| {' | '.join(cells)} |", flush=True)
+        scores = trivial, result["baseline"][metric], result["checkpoint"][metric]
+        print_row(
+            name,
+            f"{trial.steps} x {trial.batch_size}",
+            f"{result['items']:,}",
+            metric,
+            *(f"{score:.1f}" for score in scores),
+            f"{low:+.1f} to {high:+.1f}",
+        )
 
 
 def main(only: tuple[str, ...] = tuple(TRIALS)) -> None:
-    print(
-        "| Data | Steps x batch | Items | Metric | Majority or chance | CLIP | Fine-tuned | Gain |"
-    )
-    print("|---|---|---|---|---|---|---|---|")
+    """
+    Args:
+        only: The data sets to run.
+    """
+    scores = "Majority or chance", "CLIP", "Fine-tuned", "Gain"
+    print_header("Data", "Steps x batch", "Items", "Metric", *scores)
     with tempfile.TemporaryDirectory() as scratch:
         for name in only:
-            run(name, TRIALS[name], Path(scratch))
+            run_trial(name, TRIALS[name], Path(scratch))
 
 
 if __name__ == "__main__":
