@@ -20,6 +20,8 @@ from schemas.runtime.console import say
 
 @dataclass(frozen=True)
 class DownloadConfig:
+    """The flags of `python -m pipeline.download`."""
+
     source: tyro.conf.Positional[Source]
     """The data set."""
     output: str
@@ -29,10 +31,11 @@ class DownloadConfig:
     mirror: str | None = None
     """An HTTP folder that has the same files under the same names, to use instead."""
     staging: Path = Path("~/.cache/knowledge-clip")
-    """Where a file waits until it is whole, if --output is a bucket."""
+    """Where a file waits until it is complete, if --output is a bucket."""
 
 
 def download(config: DownloadConfig) -> None:
+    """Checks the flags, and downloads the files that the data set's folder lacks."""
     folder = storage.join(config.output, config.source)
     if config.source == "visualsem":
         raise UserError(
@@ -51,7 +54,7 @@ def download(config: DownloadConfig) -> None:
     files = FILES[config.source][: config.limit]
     if config.mirror:
         files = [file._replace(url=storage.join(config.mirror, file.name)) for file in files]
-    from pipeline.download.fetch import fetch_all
+    from pipeline.download.fetch import fetch_all  # late, so that --help needs no extra
 
     fetch_all(files, folder, config.staging.expanduser())
     say(f"{folder} is complete.")

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 
 class RemoteFile(NamedTuple):
+    """A published file. A download is checked against its size in bytes and its checksum."""
+
     url: str
     size: int | None = None
     sha256: str | None = None

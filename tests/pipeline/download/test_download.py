@@ -21,13 +21,14 @@ DATA, OTHER = (b"x" + random.Random(seed).randbytes(400_000) for seed in (0, 1))
 
 @pytest.fixture
 def server(monkeypatch):
-    """`faults` says what happens to each request in turn. `ranges` records what was asked."""
-    monkeypatch.setattr(fetch, "FIRST_PAUSE_SECONDS", 0.01)
+    """A server of `files`. Each request takes the next of `faults`, and is logged in `ranges`."""
+    monkeypatch.setattr(fetch, "FIRST_PAUSE_SECONDS", 0.001)
     monkeypatch.setattr(fetch, "STALL_SECONDS", 0.5)
     state = SimpleNamespace(files={"f.bin": DATA}, faults=[], ranges=[])
 
     def application(environ, respond):
-        request, fault = Request(environ), state.faults.pop(0) if state.faults else None
+        request = Request(environ)
+        fault = state.faults.pop(0) if state.faults else None
         state.ranges.append(request.headers.get("Range"))
         data = state.files.get(request.path[1:])
         if isinstance(fault, int) or data is None:
@@ -42,7 +43,7 @@ def server(monkeypatch):
         body = b"".join(response(environ, respond))
         yield body[: 1 << 17] if fault in ("drop", "stall") else body
         if fault in ("drop", "stall"):
-            time.sleep(fault == "stall")
+            time.sleep(1 if fault == "stall" else 0)
             environ["werkzeug.socket"].shutdown(socket.SHUT_RDWR)
 
     with serving(application) as port:
@@ -56,7 +57,7 @@ def fetch_one(server, folder, name="f.bin", **known):
 
 
 @pytest.mark.parametrize("fault", ["drop", "stall"])
-def test_a_broken_transfer_goes_on_where_it_stopped(server, tmp_path, fault):
+def test_a_broken_transfer_resumes_where_it_stopped(server, tmp_path, fault):
     server.faults = [503, fault, 429]
     sha256 = hashlib.sha256(DATA).hexdigest()
     assert fetch_one(server, tmp_path, size=len(DATA), sha256=sha256) == {"f.bin": DATA}
