@@ -4,12 +4,10 @@
 # Dataflow needs the launcher's versions of Python and Beam.
 FROM python:3.11-slim AS worker
 COPY --from=apache/beam_python3.11_sdk:2.79.0 /opt/apache/beam /opt/apache/beam
-COPY beam_requirements.txt /tmp/
-RUN pip install --no-cache-dir --requirement /tmp/beam_requirements.txt
 COPY pyproject.toml README.md LICENSE /src/
 COPY schemas /src/schemas
 COPY pipeline /src/pipeline
-RUN pip install --no-cache-dir --no-deps /src
+RUN pip install --no-cache-dir "/src[dataflow,s3]"
 ENTRYPOINT ["/opt/apache/beam/boot"]
 
 # PyTorch's wheels bring the CUDA libraries, and `docker run --gpus all` brings the driver.

@@ -19,48 +19,62 @@ from workloads import cached
 
 WORK = Path("out/benchmarks")  # inputs are kept here between runs
 OUTPUT = WORK / "output"
+# Plans one source, and prints the estimated size of its shards.
 PLAN_ONLY = """
 import sys
-from pipeline.job.transforms import BuildFolder, Exclusions, Job, Settings
+from pipeline.config import Settings
+from pipeline.job.stages import Job, plan_source
+from pipeline.output.build_folder import BuildFolder
 data, output, source, *flags = sys.argv[1:]
 settings = Settings(hard_negatives=bool(flags))
-job = Job(data, BuildFolder(output), (source,), settings, Exclusions(), 0.1, None)
-print(sum(task.expected_bytes for task in job.plan(source)))
+job = Job(BuildFolder(output), sources=(source,), input=data, settings=settings)
+tasks, _ = plan_source(job, source)
+print(sum(task.expected_bytes for task in tasks))
 """
 
 
-def afresh(command: list[object]) -> Measured:
+def measure_clean(command: list[object]) -> Measured:
+    """Removes the previous output, and times the command."""
     shutil.rmtree(OUTPUT, ignore_errors=True)
     return measure(command)
 
 
-def building(data: Path) -> list[object]:
+def build_command(data: Path) -> list[object]:
     return [sys.executable, "-m", "pipeline.build", "--input", data, "--output", OUTPUT]
 
 
 def build(data: Path) -> Measured:
-    return afresh(building(data))
+    """Builds `data` into `OUTPUT`, and times it."""
+    return measure_clean(build_command(data))
+
+
+def print_row(**row: object) -> None:
+    print(json.dumps(row), flush=True)
 
 
 def compare(work: str, data: Path, peer: list[object], repeats: int) -> None:
-    theirs, ours = best_of(repeats, peer, building(data), run=afresh)
-    figures = {"seconds": ours.seconds, "peer_seconds": theirs.seconds}
-    figures |= {"ratio": round(theirs.seconds / ours.seconds, 2), "peak_gb": ours.peak_gb}
-    print(
-        json.dumps(
-            {"work": work, **figures, "cores_busy": round(ours.cpu_seconds / ours.seconds, 2)}
-        )
+    """Prints the best times of the `peer` command and of our build of `data`."""
+    theirs, ours = best_of(repeats, peer, build_command(data), run=measure_clean)
+    print_row(
+        work=work,
+        seconds=ours.seconds,
+        peer_seconds=theirs.seconds,
+        ratio=round(theirs.seconds / ours.seconds, 2),
+        peak_gb=ours.peak_gb,
+        cores_busy=round(ours.cpu_seconds / ours.seconds, 2),
     )
 
 
 def coco(img2dataset: Path, images: int = 8000, repeats: int = 2) -> None:
-    """COCO images to shards, beside img2dataset on two processes."""
+    """Builds shards of COCO images, beside img2dataset on two processes."""
     data = cached(WORK / f"coco-{images}", partial(workloads.coco, count=images))
     rows = [f"{path.resolve().as_uri()}\ta caption\n" for path in sorted(data.glob("coco/*/*.jpg"))]
     (data / "urls.tsv").write_text("url\tcaption\n" + "".join(rows))
-    flags = "--input_format tsv --url_col url --caption_col caption --output_format webdataset "
-    flags += "--processes_count 2 --thread_count 1 --image_size 224 --resize_mode center_crop "
-    flags += f"--number_sample_per_shard {images // 4}"
+    flags = (
+        "--input_format tsv --url_col url --caption_col caption --output_format webdataset "
+        "--processes_count 2 --thread_count 1 --image_size 224 --resize_mode center_crop "
+        f"--number_sample_per_shard {images // 4}"
+    )
     offline = "env", "NO_ALBUMENTATIONS_UPDATE=1", "WANDB_MODE=disabled"
     paths = "--url_list", data / "urls.tsv", "--output_folder", OUTPUT
     peer = [*offline, img2dataset, *paths, *flags.split()]
@@ -68,9 +82,9 @@ def coco(img2dataset: Path, images: int = 8000, repeats: int = 2) -> None:
 
 
 def crops(photos: int = 8000, repeats: int = 2) -> None:
-    """Visual Genome, beside a Pillow script that cuts the same crops."""
+    """Builds Visual Genome, beside a Pillow script that cuts the same crops."""
     data = cached(WORK / f"genome-{photos}", partial(workloads.visual_genome, count=photos))
-    build(data)
+    build(data)  # the peer cuts the boxes that this build chooses
     script = Path(__file__).parent / "peers/pillow_crops.py"
     boxes = measure([sys.executable, script, "list", OUTPUT]).output
     (data / "boxes.txt").write_text(boxes)
@@ -79,7 +93,7 @@ def crops(photos: int = 8000, repeats: int = 2) -> None:
 
 
 def conceptnet(lines: int = workloads.CONCEPTNET_LINES, repeats: int = 2) -> None:
-    """A synthetic ConceptNet in one gzip, beside `gzip -dc` to nowhere."""
+    """Builds a synthetic ConceptNet from one gzip file, beside `gzip -dc` of that file."""
     data = cached(WORK / f"conceptnet-{lines}", partial(workloads.conceptnet, lines=lines))
     (file,) = data.glob("conceptnet/*.gz")
     peer: list[object] = ["sh", "-c", f"gzip -dc {shlex.quote(str(file))} >/dev/null"]
@@ -90,7 +104,7 @@ def plans() -> None:
     """Plans each source from synthetic annotations of full size, and writes no shard."""
     lines = workloads.CONCEPTNET_LINES
 
-    def cc3m(root: Path) -> None:  # 576 tars, all one file
+    def cc3m(root: Path) -> None:  # 576 tars, as hard links to one file
         workloads.cc3m(root, 5000, per_tar=5000)
         for number in range(1, 576):
             (root / f"cc3m/cc3m-train-{number:04d}.tar").hardlink_to(
@@ -110,15 +124,13 @@ def plans() -> None:
     }
     inputs["visual_genome --hard-negatives"] = inputs["visual_genome"]
     for source, data in inputs.items():
-        run = afresh([sys.executable, "-c", PLAN_ONLY, data, OUTPUT, *source.split()])
-        figures = {"seconds": run.seconds, "peak_gb": run.peak_gb}
-        print(
-            json.dumps({"plan": source, **figures, "shards_gb": round(float(run.output) / 1e9, 1)})
-        )
+        run = measure_clean([sys.executable, "-c", PLAN_ONLY, data, OUTPUT, *source.split()])
+        shards_gb = round(float(run.output) / 1e9, 1)
+        print_row(plan=source, seconds=run.seconds, peak_gb=run.peak_gb, shards_gb=shards_gb)
 
 
 def scale(images: int = 2000) -> None:
-    """So many images and ten times as many: from a folder, a zip and tars."""
+    """Builds this many images, and ten times as many, from a folder, a zip and tars."""
     forms: dict = {
         "coco": workloads.coco,
         "zip": partial(workloads.coco, packed=True),
@@ -128,12 +140,13 @@ def scale(images: int = 2000) -> None:
         for count in (images, 10 * images):
             run = build(cached(WORK / f"{form}-{count}", partial(make, count=count)))
             size = sum(path.stat().st_size for path in OUTPUT.glob("*/*.tar"))
-            figures = {
-                "seconds": run.seconds,
-                "peak_gb": run.peak_gb,
-                "shards_gb": round(size / 1e9, 2),
-            }
-            print(json.dumps({"input": form, "images": count, **figures}), flush=True)
+            print_row(
+                input=form,
+                images=count,
+                seconds=run.seconds,
+                peak_gb=run.peak_gb,
+                shards_gb=round(size / 1e9, 2),
+            )
 
 
 if __name__ == "__main__":

@@ -1,1 +1,10 @@
-"""The Beam job that turns data sets into shards, and the tools that inspect them."""
+"""The data pipeline: a Beam job that turns data sets into WebDataset shards.
+
+The commands are `download`, `synthetic`, `build`, `shards` and `demo`. A build flows through:
+
+    sources/    reads one data set each, and divides it into tasks
+    planning/   defines what a source is given and what it returns
+    graph/      cleans and splits a knowledge graph, and samples its subgraphs
+    job/        runs the tasks on Beam
+    output/     writes the shards, the index and the manifest
+"""

@@ -20,23 +20,25 @@ from schemas.io import storage
 from schemas.runtime.cli import FLAT, SOURCES_FLAG, heavy_imports, refuse_ignored
 from schemas.runtime.console import say
 
-WITH_IMAGES = ("visualsem", "visual_genome", "cc3m", "coco", GRAPH)
+# The sources that use each flag. A flag is refused if none of them is being built.
 SOURCES_OF_FLAG = {
-    **dict.fromkeys(
-        ["triplets_per_image", "min_box_side", "all_predicates", "hard_negatives"],
-        ("visual_genome",),
-    ),
+    "triplets_per_image": ("visual_genome",),
+    "min_box_side": ("visual_genome",),
+    "all_predicates": ("visual_genome",),
+    "hard_negatives": ("visual_genome",),
     "max_per_relation": ("conceptnet",),
     "triplets_per_node": ("visualsem",),
     "triplets_per_subgraph": ("conceptnet", "visualsem", GRAPH),
-    "exclude": WITH_IMAGES,
+    "exclude": ("visualsem", "visual_genome", "cc3m", "coco", GRAPH),
 }
 
 
 @dataclass(frozen=True)
 class BuildConfig:
+    """The flags of `python -m pipeline.build`."""
+
     output: str
-    """Where the shards go. An unfinished build there is continued."""
+    """Where the shards go. An unfinished build there is resumed."""
     input: str | None = None
     """Holds any of visualsem/, visual_genome/, conceptnet/, cc3m/ and coco/, as downloaded."""
     sources: Annotated[tuple[Source, ...], SOURCES_FLAG] = ()
@@ -45,7 +47,7 @@ class BuildConfig:
     """A file that lists further images to keep out, one a line: coco:391895, flickr:1000092795,
     visual_genome:7, or the name or path of a file."""
     overwrite: bool = False
-    """Replace a finished build at --output, once the new one is whole."""
+    """Replace a finished build at --output, once the new one is complete."""
     max_rejected: float = 0.1
     """Fail if more than this share of a source's selected rows is rejected as faulty."""
     threads: int | None = None
@@ -59,6 +61,18 @@ class BuildConfig:
         require(0 <= self.max_rejected <= 1, "--max-rejected is a share, between 0 and 1.")
         require(self.threads is None or self.threads > 0, "--threads must be at least 1.")
 
+    @property
+    def input_paths(self) -> dict[str, str]:
+        """The paths that the job will read, by the name of their flag."""
+        paths = {
+            "input": self.input,
+            "graph": self.own.graph,
+            "entities": self.own.entities,
+            "relations": self.own.relations,
+            "images": self.own.images,
+        }
+        return {flag: path for flag, path in paths.items() if path is not None}
+
 
 def main(argv: list[str] | None = None) -> None:
     with exit_on_user_error():
@@ -69,68 +83,88 @@ def main(argv: list[str] | None = None) -> None:
 
 
 def build(config: BuildConfig, beam_flags: list[str]) -> None:
+    """Checks the flags, runs the job, and prints what became of each source's rows."""
+    # Importing Beam without its Google Cloud extra logs a warning about apitools.
     logging.getLogger().addFilter(lambda record: "apitools" not in record.getMessage())
     with heavy_imports():
         from pipeline.job.launch import launch
         from pipeline.job.runners import beam_options, refuse_unreachable
-        from pipeline.job.transforms import Job
+        from pipeline.job.stages import Job
         from pipeline.output.build_folder import BuildFolder
         from pipeline.planning.exclusions import Exclusions, read_exclusions
         from pipeline.shards.stats import print_accounts
-        from schemas.io.files import File
         from schemas.manifest import read_manifest
-
-    # Plans make millions of small objects and no cycles, so the collector only costs time.
+    # Planning makes millions of small objects and no cycles, so garbage collection only costs time.
     gc.set_threshold(200_000, 50, 100)
+
     options = beam_options(beam_flags)
-    paths = {"input": config.input, **vars(config.own)}
-    given = {name: path for name, path in paths.items() if isinstance(path, str)}
-    urls = {name: storage.absolute(path) for name, path in given.items()}
-    output_url = storage.absolute(config.output)
-    taken = [f"{urls['input']}/{name}/" for name in SOURCES if config.input]
-    require(
-        output_url not in urls.values() and not f"{output_url}/".startswith(tuple(taken)),
-        f"--output {config.output} is among the input. Choose a folder of its own.",
-    )
-    refuse_unreachable(options, **urls, output=output_url)
-    for name, path in given.items():
-        require(storage.exists(path), f"--{name} {path} does not exist.")
-    input_url = urls.pop("input", None)
-    sources = _find_sources(config.input, config.sources) if config.input else ()
-    sources += (GRAPH,) if config.own.graph else ()
-    for flags in (config, config.settings):
-        refuse_ignored(flags, SOURCES_OF_FLAG, sources)
-    excluded = Exclusions()
-    if config.exclude:
-        has_own_names = bool({GRAPH, "cc3m", "visualsem"} & set(sources))
-        excluded = read_exclusions(File.at(config.exclude), has_own_names)
-    build_folder = BuildFolder(output_url)
+    refuse_unreachable(options, config.input_paths | {"output": config.output})
+    _check_paths(config)
+    sources = _choose_sources(config)
     job = Job(
-        input_url,
-        build_folder,
-        sources,
-        config.settings,
-        excluded,
-        config.max_rejected,
-        config.threads,
-        replace(config.own, **urls),  # type: ignore[arg-type]
+        output=BuildFolder(storage.absolute(config.output)),
+        sources=sources,
+        input=_absolute(config.input),
+        own_graph=_with_absolute_paths(config.own),
+        settings=config.settings,
+        excluded=read_exclusions(config.exclude, sources) if config.exclude else Exclusions(),
+        max_rejected=config.max_rejected,
+        threads=config.threads,
     )
     if launch(job, options, config.overwrite):
-        print_accounts(read_manifest(output_url))
+        print_accounts(read_manifest(job.output.url))
 
 
-def _find_sources(folder: str, asked: tuple[Source, ...]) -> tuple[str, ...]:
-    present = storage.list_names(folder)
-    wanted = [name for name in SOURCES if name in (asked or SOURCES)]
-    absent = ", ".join(f"{name}/" for name in wanted if name not in present)
-    found = tuple(name for name in wanted if name in present)
+def _check_paths(config: BuildConfig) -> None:
+    """Checks that the output is no input, nor inside a data set, and that every input exists."""
+    output = storage.absolute(config.output)
+    inputs = {flag: storage.absolute(path) for flag, path in config.input_paths.items()}
+    data_sets = tuple(f"{inputs['input']}/{name}/" for name in SOURCES) if config.input else ()
     require(
-        found and not (asked and absent),
-        f"--input {folder} holds no {absent}. Each data set goes in a folder of that name.",
+        output not in inputs.values() and not f"{output}/".startswith(data_sets),
+        f"--output {config.output} is among the input. Choose a folder of its own.",
     )
-    if absent:
-        say(f"Not found in {folder}: {absent}")
-    return found
+    for flag, path in config.input_paths.items():
+        require(storage.exists(path), f"--{flag} {path} does not exist.")
+
+
+def _choose_sources(config: BuildConfig) -> tuple[str, ...]:
+    """Returns the sources to build, and refuses any flag that none of them would use."""
+    sources = _find_data_sets(config.input, config.sources) if config.input else ()
+    if config.own.graph:
+        sources += (GRAPH,)
+    refuse_ignored(config, SOURCES_OF_FLAG, sources)
+    refuse_ignored(config.settings, SOURCES_OF_FLAG, sources)
+    return sources
+
+
+def _find_data_sets(folder: str, requested: tuple[Source, ...]) -> tuple[str, ...]:
+    """Returns the `requested` data sets, which the folder must hold, or else all that it holds."""
+    listing = storage.list_names(folder)
+    wanted = [name for name in SOURCES if name in (requested or SOURCES)]
+    present = tuple(name for name in wanted if name in listing)
+    if missing := ", ".join(f"{name}/" for name in wanted if name not in listing):
+        require(
+            present and not requested,
+            f"--input {folder} holds no {missing}. Each data set goes in a folder of that name.",
+        )
+        say(f"Not found in {folder}: {missing}")
+    return present
+
+
+def _with_absolute_paths(own_graph: OwnGraphConfig) -> OwnGraphConfig:
+    return replace(
+        own_graph,
+        graph=_absolute(own_graph.graph),
+        entities=_absolute(own_graph.entities),
+        relations=_absolute(own_graph.relations),
+        images=_absolute(own_graph.images),
+    )
+
+
+def _absolute(path: str | None) -> str | None:
+    """Makes a path absolute, since a worker may run in another working directory."""
+    return None if path is None else storage.absolute(path)
 
 
 if __name__ == "__main__":

@@ -1,1 +1,5 @@
-"""The Beam job and its runners. No other package imports Beam."""
+"""The Beam job. No other package imports Beam.
+
+Read `transforms.py` first: it is the job's graph. `stages.py` holds the plain function behind each
+transform, and `launch.py` runs the graph on one of the runners that `runners.py` configures.
+"""

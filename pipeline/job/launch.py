@@ -12,60 +12,59 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from rich.filesize import decimal
 
 from pipeline.job import runners
-from pipeline.job.transforms import Job, TaskList
-from pipeline.output.build_folder import DONE, ERROR, TASK_LIST, BuildFolder
+from pipeline.job.stages import Job, TaskList, locate_source
+from pipeline.job.transforms import BuildShards
+from pipeline.output.build_folder import DONE, ERROR, RESULTS, TASK_LIST, BuildFolder
 from schemas.errors import UserError, is_user_error, require
 from schemas.io import storage
-from schemas.io.locks import writer_lock
 from schemas.runtime.console import progress, say
 
 
 def launch(job: Job, options: PipelineOptions, overwrite: bool) -> bool:
-    """Whether the job ran: a dry run only checks it."""
-    local = runners.is_local(options)
-    logging.getLogger("apache_beam").setLevel(logging.CRITICAL if local else logging.WARNING)
+    """Runs the job to its end and returns True. A dry run only checks it, and returns False."""
+    is_local = runners.is_local(options)
+    logging.getLogger("apache_beam").setLevel(logging.CRITICAL if is_local else logging.WARNING)
     logging.getLogger("apache_beam.runners.portability.stager").setLevel(logging.ERROR)
     say(f"Building {', '.join(job.sources)}.")
-    if not local:
-        job.check_inputs()
+    if not is_local:  # find a missing file now, and not after a cluster has started
+        for source in job.sources:
+            locate_source(job, source)
     with runners.shipping_code(options):
         try:
             pipeline = beam.Pipeline(options=options)
         except ValueError as error:
             raise UserError(f"Beam refuses its flags: {error}") from error
-        lanes = runners.lanes(options)
         if runners.is_dry_run(options):
-            replace(job, build_folder=job.build_folder.inspect(overwrite)).add_to(pipeline, lanes)
+            pipeline | BuildShards(replace(job, output=job.output.inspect(overwrite)))
             pipeline.run()
-            say("The inputs and the job are sound. Nothing was submitted.")
+            say("The inputs and the job passed their checks. Nothing was submitted.")
             return False
-        with writer_lock(job.build_folder.url):
-            job = replace(job, build_folder=job.build_folder.open(overwrite))
-            job.add_to(pipeline, lanes)
-            _run(pipeline, job.build_folder, local)
+        with job.output.open(overwrite) as output:
+            pipeline | BuildShards(replace(job, output=output))
+            _run(pipeline, output)
     return True
 
 
-def _run(pipeline: beam.Pipeline, build_folder: BuildFolder, local: bool) -> None:
+def _run(pipeline: beam.Pipeline, output: BuildFolder) -> None:
     try:
-        with _watching(build_folder):
+        with _showing_progress(output):
             runners.run_to_end(pipeline)
     except Exception as error:
-        cause = _cause(error, build_folder)
-        if local and not build_folder.claimed():
-            build_folder.remove_scratch()  # only plans, so nothing to go on from
+        cause = _root_cause(error, output)
+        # A build that failed while planning has nothing to resume. A remote one may still run.
+        if runners.is_local(pipeline.options) and not output.claimed_paths():
+            output.remove_scratch()
         raise cause from None
     require(
-        storage.exists(build_folder.scratch(DONE)),
-        f"the job ended without finishing {build_folder.url}. See the runner's logs.",
+        storage.exists(output.scratch(DONE)),
+        f"the job ended without finishing {output.url}. See the runner's logs.",
     )
-    build_folder.remove_scratch()
 
 
-def _cause(error: Exception, build_folder: BuildFolder) -> BaseException:
-    """What a worker raised, from under the runner's wrapping."""
-    if storage.size(build_folder.scratch(ERROR)):
-        return UserError(storage.read_bytes(build_folder.scratch(ERROR)).decode())
+def _root_cause(error: Exception, output: BuildFolder) -> BaseException:
+    """Returns the error that a worker raised, without the runner's wrapping."""
+    if storage.size(output.scratch(ERROR)):
+        return UserError(storage.read_bytes(output.scratch(ERROR)).decode())
     inner: BaseException | None = error
     while inner and not (is_user_error(inner) or isinstance(inner, KeyboardInterrupt)):
         inner = inner.__cause__ or inner.__context__
@@ -75,26 +74,28 @@ def _cause(error: Exception, build_folder: BuildFolder) -> BaseException:
 
 
 @contextmanager
-def _watching(build_folder: BuildFolder) -> Iterator[None]:
-    """Beam reports nothing until the end, so progress is the count of receipts."""
-    stopped, pause = threading.Event(), 0.1 if storage.is_local(build_folder.url) else 5.0
+def _showing_progress(output: BuildFolder) -> Iterator[None]:
+    """Prints the plan, and then a count of finished tasks, from a background thread.
+
+    Most runners report nothing until the end, so the thread polls the output folder.
+    """
+    stopped = threading.Event()
+    poll_seconds = 0.1 if storage.is_local(output.url) else 5.0
 
     def watch() -> None:
-        while not storage.exists(build_folder.scratch(TASK_LIST)):
+        while not storage.exists(output.scratch(TASK_LIST)):
             if stopped.is_set():
                 return
-            stopped.wait(pause)
-        agenda = msgspec.json.decode(
-            storage.read_bytes(build_folder.scratch(TASK_LIST)), type=TaskList
-        )
-        say("\n".join(agenda.account))
-        say(f"The shards will take about {decimal(round(agenda.expected_bytes))}.")
+            stopped.wait(poll_seconds)
+        tasks = msgspec.json.decode(storage.read_bytes(output.scratch(TASK_LIST)), type=TaskList)
+        say("\n".join(tasks.input_report))
+        say(f"The shards will take about {decimal(round(tasks.expected_bytes))}.")
         with progress("tasks") as update:
-            last_look = False
-            while not last_look:
-                last_look = stopped.wait(max(pause, 0.5))
-                done = set(agenda.tasks) & set(storage.list_names(build_folder.scratch("receipts")))
-                update(len(done), len(agenda.tasks), "written")
+            is_last_poll = False
+            while not is_last_poll:
+                is_last_poll = stopped.wait(max(poll_seconds, 0.5))
+                finished = set(tasks.names) & set(storage.list_names(output.scratch(RESULTS)))
+                update(len(finished), len(tasks.names), "written")
 
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()

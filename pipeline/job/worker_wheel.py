@@ -1,5 +1,9 @@
-"""Packs the running code as a wheel for remote workers, from a clone or an installed copy alike."""
+"""Packs the running code as a wheel for remote workers.
 
+It needs no build tools and no pyproject.toml, so it works from a clone and from an installed copy.
+"""
+
+from collections.abc import Iterator
 from importlib.metadata import requires, version
 from pathlib import Path
 
@@ -10,30 +14,32 @@ DISTRIBUTION = "knowledge-clip"
 WORKER_EXTRAS = ("pipeline", "gcs", "s3")
 
 
-def worker_requirements() -> list[str]:
-    found = []
+def worker_requirements() -> Iterator[str]:
+    """Yields pyproject.toml's dependencies and `WORKER_EXTRAS`, from the installed metadata."""
     for requirement in map(Requirement, requires(DISTRIBUTION) or ()):
-        marker, requirement.marker = requirement.marker, None
+        marker = requirement.marker
         if marker is None or any(marker.evaluate({"extra": extra}) for extra in WORKER_EXTRAS):
-            found.append(str(requirement))
-    return found
+            requirement.marker = None  # the workers install the wheel without naming an extra
+            yield str(requirement)
 
 
 def write_worker_wheel(folder: Path) -> Path:
-    """Beam's workers install it with pip, and with it what it requires."""
-    stem, root = f"knowledge_clip-{version(DISTRIBUTION)}", Path(__file__).parents[2]
+    """Writes the wheel and returns its path. Workers install it, and its requirements, with pip."""
+    stem = f"knowledge_clip-{version(DISTRIBUTION)}"
+    root = Path(__file__).parents[2]
     metadata = [
         "Metadata-Version: 2.1",
         f"Name: {DISTRIBUTION}",
         f"Version: {version(DISTRIBUTION)}",
+        *(f"Requires-Dist: {requirement}" for requirement in worker_requirements()),
     ]
-    metadata += [f"Requires-Dist: {requirement}" for requirement in worker_requirements()]
     path = folder / f"{stem}-py3-none-any.whl"
     with WheelFile(path, "w") as wheel:
-        for package in ("schemas", "pipeline"):
-            for file in sorted((root / package).rglob("*.py")):
-                wheel.write(str(file), file.relative_to(root).as_posix())
+        for file in sorted([*root.glob("schemas/**/*.py"), *root.glob("pipeline/**/*.py")]):
+            wheel.write(str(file), file.relative_to(root).as_posix())
         wheel.writestr(f"{stem}.dist-info/METADATA", "\n".join(metadata) + "\n")
-        tags = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-        wheel.writestr(f"{stem}.dist-info/WHEEL", tags)
+        wheel.writestr(
+            f"{stem}.dist-info/WHEEL",
+            "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        )
     return path

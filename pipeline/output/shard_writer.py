@@ -1,4 +1,7 @@
-"""Commits one task's shards. Doing so again, or twice at once, does no harm."""
+"""Encodes one task's records, shuffles them, and writes them as one tar for each kind of record.
+
+Each tar appears whole or not at all, so running a task again, or twice at once, does no harm.
+"""
 
 import hashlib
 import os
@@ -6,13 +9,13 @@ import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import chain
-from typing import IO
 
 from isal.isal_zlib import crc32
 from msgspec import Struct
 from xxhash import xxh3_64_digest
 
-from pipeline.output.build_folder import BuildFolder, TaskResult, WrittenShard, shard_path
+from pipeline.output.build_folder import BuildFolder, shard_path
+from pipeline.output.task_result import ShardIndex, TaskResult
 from schemas.io import storage
 from schemas.manifest import Shard
 from schemas.records import TAR_BLOCK, Record, RecordKind, RecordValue, Triplet, encode_record
@@ -21,96 +24,120 @@ from schemas.runtime.hashing import permutation
 from schemas.seen_data import fact_hashes
 from schemas.texts import may_be_cut
 
-BUFFER, IN_MEMORY = 1 << 20, 160 << 20
+BUFFER_BYTES = 1 << 20
+MAX_BYTES_IN_MEMORY = 160 << 20  # of one task's records; a large CC3M tar has more
 
 
-class Spooled(Struct, gc=False):
+class EncodedRecord(Struct, gc=False):
+    """A record as tar members, waiting to be written."""
+
     key: str
-    place: bytes | int  # its bytes, or where they are in the spool
+    data: bytes | int  # its bytes, or their offset in the overflow file
     size: int
     crc: int
     triplets: int
 
 
-class TaskOutput:
-    """A task's records, waiting for their shuffle. Those of a large CC3M tar overflow to disk."""
+class ShardWriter:
+    """Holds a task's records from `encode` until `commit`, and fills in the task's result."""
 
-    def __init__(self, receipt: TaskResult, number: int, seed: int) -> None:
-        self._receipt, self._number, self._seed = receipt, number, seed
-        self._spool = tempfile.TemporaryFile(buffering=BUFFER)  # noqa: SIM115  # commit closes it
-        self._spooled: dict[RecordKind, list[Spooled]] = defaultdict(list)
+    def __init__(self, result: TaskResult, task_number: int, seed: int) -> None:
+        self._result = result
+        self._number = task_number
+        self._seed = seed
+        self._records: dict[RecordKind, list[EncodedRecord]] = defaultdict(list)
+        self._overflow = tempfile.TemporaryFile(buffering=BUFFER_BYTES)  # noqa: SIM115  # see commit
 
-    def take(self, records: Iterable[Record]) -> None:
-        """Encodes all of the task's records, and counts them into the receipt."""
-        receipt, held = self._receipt, 0
-        relations, by_relation, triplets = set[str](), Counter[str](), list[Triplet]()
-        training: list[RecordValue] = []
+    def encode(self, records: Iterable[Record]) -> None:
+        """Encodes and counts all of the task's records. Call it once."""
+        result = self._result
+        total_bytes = 0
+        by_relation = Counter[str]()
+        triplets: list[Triplet] = []
+        training_facts: list[RecordValue] = []
         for record in records:
             value, kind, count = record.value, record.kind, record.triplet_count
-            key = f"{receipt.source}-{kind}-{self._number:05d}-{len(self._spooled[kind]):06d}"
+            key = f"{result.source}-{kind}-{self._number:05d}-{len(self._records[kind]):06d}"
             data = encode_record(key, record)
-            held += len(data)
-            place: bytes | int = data
-            if held > IN_MEMORY:
-                place = self._spool.tell()
-                self._spool.write(data)
-            self._spooled[kind].append(Spooled(key, place, len(data), crc32(data), count))
+            encoded = EncodedRecord(key, data, len(data), crc32(data), count)
+            self._records[kind].append(encoded)
+            total_bytes += len(data)
+            if total_bytes > MAX_BYTES_IN_MEMORY:
+                encoded.data = self._overflow.tell()
+                self._overflow.write(data)
             if isinstance(value, Triplet):
                 triplets.append(value)
                 by_relation[value.relation] += count
             else:
-                relations.update(value.relations)
+                result.relations.update(value.relations)
             if kind in ("triplets", "subgraphs"):
-                training.append(value)
-        self._spool.flush()
-        if "pairs" in self._spooled:  # the trainer draws their direction
-            relations.add(CAPTION_OF)
-        receipt.relations, receipt.by_relation = sorted({*relations, *by_relation}), {**by_relation}
-        receipt.fact_hashes = fact_hashes(training)[0].tobytes()
-        _count_entities(triplets, receipt)
+                training_facts.append(value)
+        self._overflow.flush()
+        result.by_relation = dict(by_relation)
+        result.relations.update(by_relation)
+        if "pairs" in self._records:  # stored as IMAGE_OF, but the trainer draws their direction
+            result.relations.add(CAPTION_OF)
+        result.fact_hashes = bytearray(fact_hashes(training_facts)[0].tobytes())
+        _count_entities(triplets, result)
 
-    def commit(self, build_folder: BuildFolder) -> TaskResult:
-        source = self._receipt.source
-        with self._spool as spool:
-            for kind, records in self._spooled.items():
-                path = shard_path(source, kind, self._number)
-                records = [
-                    records[at] for at in permutation(len(records), self._seed, path).tolist()
-                ]
-                size, sha256 = _write_tar(spool, records, build_folder.output(path))
-                count = sum(record.triplets for record in records)
-                shard = Shard(path, source, kind, len(records), count, size, sha256)
-                keys, sizes = [r.key for r in records], [r.size for r in records]
-                self._receipt.shards.append(
-                    WrittenShard(shard, keys, sizes, [r.crc for r in records])
-                )
-        return self._receipt
+    def commit(self, output: BuildFolder) -> TaskResult:
+        """Writes the shards, closes the overflow file, and returns the completed result."""
+        with self._overflow:
+            for kind, records in self._records.items():
+                self._write_shard(kind, records, output)
+        return self._result
+
+    def _write_shard(
+        self, kind: RecordKind, records: list[EncodedRecord], output: BuildFolder
+    ) -> None:
+        path = shard_path(self._result.source, kind, self._number)
+        records = [records[i] for i in permutation(len(records), self._seed, path).tolist()]
+        overflow = self._overflow.fileno()
+        contents = (
+            r.data if isinstance(r.data, bytes) else os.pread(overflow, r.size, r.data)
+            for r in records
+        )
+        size, sha256 = _write_tar(contents, output.destination(path))
+        triplets = sum(record.triplets for record in records)
+        self._result.shards.append(
+            Shard(path, self._result.source, kind, len(records), triplets, size, sha256)
+        )
+        self._result.indexes.append(
+            ShardIndex(
+                path,
+                keys=[record.key for record in records],
+                sizes=[record.size for record in records],
+                crcs=[record.crc for record in records],
+            )
+        )
 
 
-def _count_entities(triplets: list[Triplet], receipt: TaskResult) -> None:
-    ends = [end for triplet in triplets for end in (triplet.head, triplet.tail)]
-    linked = [end.id for t in triplets if t.relation != IMAGE_OF for end in (t.head, t.tail)]
-    receipt.dev = sum(triplet.split == "dev" for triplet in triplets)
-    receipt.end_hashes = _hashes(linked)
-    texts = {text for end in ends for text in end.texts}
-    receipt.text_hashes, receipt.long_texts = _hashes(texts), sorted(filter(may_be_cut, texts))
-    receipt.image_hashes = _hashes(end.id for end in ends if end.images)
-
-
-def _hashes(names: Iterable[str]) -> bytes:
-    """They are only counted, so any hash will do, and this one is much faster than BLAKE2."""
-    return b"".join(map(xxh3_64_digest, map(str.encode, names)))
-
-
-def _write_tar(spool: IO[bytes], records: list[Spooled], url: str) -> tuple[int, str]:
-    """Returns its size and its SHA-256."""
-    pieces = (
-        r.place if isinstance(r.place, bytes) else os.pread(spool.fileno(), r.size, r.place)
-        for r in records
-    )
+def _write_tar(records: Iterable[bytes], url: str) -> tuple[int, str]:
+    """Writes encoded records and the two empty blocks that end a tar. Returns size and SHA-256."""
     digest = hashlib.sha256()
-    with storage.atomic_write(url, durable=False) as draft, draft.open("wb", BUFFER) as tar:
-        for data in chain(pieces, [bytes(2 * TAR_BLOCK)]):
+    with storage.atomic_write(url, durable=False) as draft, draft.open("wb", BUFFER_BYTES) as tar:
+        for data in chain(records, [bytes(2 * TAR_BLOCK)]):
             digest.update(data)
             tar.write(data)
         return tar.tell(), digest.hexdigest()
+
+
+def _count_entities(triplets: list[Triplet], result: TaskResult) -> None:
+    """Records in `result` what the manifest needs to count distinct texts, images and degrees."""
+    entities = [entity for triplet in triplets for entity in (triplet.head, triplet.tail)]
+    texts = {text for entity in entities for text in entity.texts}
+    result.dev_triplets = sum(triplet.split == "dev" for triplet in triplets)
+    result.long_texts = set(filter(may_be_cut, texts))
+    result.text_hashes = _hashes(texts)
+    result.image_hashes = _hashes(entity.id for entity in entities if entity.images)
+    result.entity_hashes = _hashes(
+        entity.id
+        for triplet in triplets
+        if triplet.relation != IMAGE_OF  # an image-text pair is no edge of a graph
+        for entity in (triplet.head, triplet.tail)
+    )
+
+
+def _hashes(names: Iterable[str]) -> bytearray:
+    """Packs a 64-bit hash of each name. They are only counted, so the fastest hash will do."""
+    return bytearray().join(map(xxh3_64_digest, map(str.encode, names)))

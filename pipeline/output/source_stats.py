@@ -1,20 +1,35 @@
-"""Accounts for every input row. A row is one would-be triplet: a caption, an edge, a line."""
+"""Accounts for every input row of a source.
+
+A row is one would-be triplet: a caption, an edge or a line. The build checks, for each source, that
+
+    rows read = triplets stored + rows left out + rows rejected
+"""
 
 from msgspec import field
 
 from schemas.image_ids import ImageId
 from schemas.io.row_stats import RowStats
 
-MAX_TEXT_LENGTH = 20_000
+MAX_TEXT_LENGTH = 20_000  # characters
 
 
 class SourceStats(RowStats):
+    """What a source's plan, or one of its tasks, did with its rows. The build sums them all.
+
+    Add each row to `read` once, in the plan or in a task. Then either yield it in a record, or call
+    `leave_out(reason)` for a valid row that is not selected, or `reject(file, place, reason)` for a
+    faulty one. The build counts the stored rows itself.
+    """
+
     notes: list[str] = field(default_factory=list)
+    """Sentences for the user, which go into the manifest and are printed after the build."""
     trained_images: list[ImageId] = field(default_factory=list)
+    """Every id of each image in a training record, so that evaluation can detect leaks."""
     supplied_split: bool = False
+    """Whether the input came with its own train, dev and test split."""
 
     def caption(self, text: str | bytes | None, file: str, place: str) -> str:
-        """The text with its white space tidied; or "", having rejected it."""
+        """Returns a caption with its white space normalized, or rejects it and returns ""."""
         try:
             text = text.decode("utf-8-sig") if isinstance(text, bytes) else text
         except UnicodeDecodeError:
@@ -27,6 +42,7 @@ class SourceStats(RowStats):
         return ""
 
     def add(self, other: "SourceStats") -> None:
+        """Adds the counts of another task of the same source."""
         self.read += other.read
         for reason, rows in other.left_out.items():
             self.leave_out(reason, rows)

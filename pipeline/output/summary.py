@@ -1,4 +1,4 @@
-"""Sums the receipts into the index, the list of rejects and, last, the manifest."""
+"""Sums the results of all tasks into a build's tables and its manifest."""
 
 import hashlib
 from collections import Counter
@@ -8,152 +8,156 @@ from dataclasses import asdict
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from msgspec.structs import asdict as fields
+from msgspec import structs
 
 from pipeline.config import Settings
-from pipeline.output.build_folder import BuildFolder, TaskResult
+from pipeline.output.build_folder import BuildFolder
 from pipeline.output.source_stats import SourceStats
+from pipeline.output.task_result import TaskResult
 from schemas import manifest as layout
 from schemas.errors import UserError
 from schemas.io import storage
-from schemas.manifest import Counts, Manifest, Shard, SourceReport
+from schemas.manifest import Counts, Manifest, SourceReport
 from schemas.relations import CAPTION_OF
 from schemas.seen_data import SeenData
 from schemas.texts import KEPT_TOKENS, count_cut, words
 
 
-class SourceTotals:
-    def __init__(self) -> None:
-        self.stats = SourceStats()
-        self.shards: list[Shard] = []
-        self.relations: set[str] = set()
-        self._by_relation: Counter[str] = Counter()
-        self._texts, self._images, self._ends = bytearray(), bytearray(), bytearray()
-        self._dev = 0
-        self.facts, self.long_texts = bytearray(), set[str]()
+def summarize(
+    output: BuildFolder, result_names: list[str], settings: Settings, max_rejected: float
+) -> Manifest:
+    """Writes the index and the other tables from the named results, and returns the manifest.
 
-    def add(self, receipt: TaskResult) -> None:
-        self.stats.add(receipt.stats)
-        self.shards += [written.shard for written in receipt.shards]
-        self.relations.update(receipt.relations)
-        self._by_relation.update(receipt.by_relation)
-        self._ends += receipt.end_hashes
-        self._texts += receipt.text_hashes
-        self._images += receipt.image_hashes
-        self._dev += receipt.dev
-        self.facts += receipt.fact_hashes
-        self.long_texts.update(receipt.long_texts)
+    The order of `result_names` becomes that of the sources and the shards.
+    """
+    output.check_writer()
+    by_source: dict[str, TaskResult] = {}
+    checksums: dict[str, str] = {}
 
-    def report(self, source: str) -> SourceReport:
-        stats, shards = self.stats, self.shards
-        counts = Counts(
-            triplets=sum(shard.triplets for shard in shards),
-            images=len(_repeats(self._images)),
-            texts=len(_repeats(self._texts)),
-            relations=len(self._by_relation) + (CAPTION_OF in self.relations),
-            subgraphs=sum(shard.records for shard in shards if shard.kind == "subgraphs"),
-            regions=sum(shard.records for shard in shards if shard.kind == "phrases"),
-            dev=self._dev,
-            test=sum(shard.records for shard in shards if shard.kind == "held_out") - self._dev,
+    def write_table(name: str, schema: pa.Schema, parts: Iterable[pa.Table]) -> None:
+        with storage.atomic_write(output.destination(name)) as draft:
+            with pq.ParquetWriter(draft, schema, compression="zstd") as writer:
+                for part in parts:
+                    writer.write_table(part)
+            checksums[name] = hashlib.sha256(draft.read_bytes()).hexdigest()
+
+    results = map(output.load_result, result_names)
+    write_table(layout.INDEX, layout.INDEX_SCHEMA, _index_and_sum(results, by_source))
+    totals = by_source.values()
+
+    # The rejects are written before they are checked, so that a failed build lists them too.
+    write_table(layout.REJECTS, layout.REJECTS_SCHEMA, [_rejects_table(totals)])
+    for total in totals:
+        total.stats.check_rejects(total.source, max_rejected)
+
+    images = [image_id for total in totals for image_id in total.stats.trained_images]
+    facts = np.frombuffer(b"".join(total.fact_hashes for total in totals), np.uint64)
+    for name, data in SeenData.of(images, facts).encode().items():
+        storage.write_bytes(output.destination(name), data)
+        checksums[name] = hashlib.sha256(data).hexdigest()
+
+    long_texts = sorted({text for total in totals for text in total.long_texts})
+    table = pa.table([long_texts], schema=layout.LONG_TEXTS_SCHEMA)
+    write_table(layout.LONG_TEXTS, table.schema, [table])
+
+    return Manifest(
+        format_version=layout.FORMAT_VERSION,
+        settings=asdict(settings),
+        image_size=settings.image_size,
+        relations=sorted({relation for total in totals for relation in total.relations}),
+        sources={total.source: _source_report(total) for total in totals},
+        shards=[shard for total in totals for shard in total.shards],
+        tables=checksums,
+    )
+
+
+def _index_and_sum(
+    results: Iterable[TaskResult], by_source: dict[str, TaskResult]
+) -> Iterator[pa.Table]:
+    """Yields the index of each shard, and meanwhile adds each result to its source's total.
+
+    Both happen in one pass over one result at a time, because there are millions of keys.
+    """
+    for result in results:
+        by_source.setdefault(result.source, TaskResult(result.source)).add(result)
+        for index in result.indexes:
+            columns = {
+                "key": index.keys,
+                "shard": [index.path] * len(index.keys),
+                "offset": np.cumsum([0, *index.sizes[:-1]]),
+                "size": index.sizes,
+                "crc32": index.crcs,
+            }
+            yield pa.table(columns, schema=layout.INDEX_SCHEMA)
+
+
+def _rejects_table(totals: Iterable[TaskResult]) -> pa.Table:
+    rows = [
+        {"source": total.source, **structs.asdict(reject)}
+        for total in totals
+        for reject in total.stats.rejects
+    ]
+    return pa.Table.from_pylist(rows, layout.REJECTS_SCHEMA)
+
+
+def _source_report(total: TaskResult) -> SourceReport:
+    """Returns a source's entry in the manifest, having checked that no row is unaccounted for."""
+    stats = total.stats
+    counts = Counts(
+        triplets=sum(shard.triplets for shard in total.shards),
+        images=len(_occurrences(total.image_hashes)),
+        texts=len(_occurrences(total.text_hashes)),
+        relations=len(total.by_relation) + (CAPTION_OF in total.relations),
+        subgraphs=sum(shard.records for shard in total.shards if shard.kind == "subgraphs"),
+        regions=sum(shard.records for shard in total.shards if shard.kind == "phrases"),
+        dev=total.dev_triplets,
+        test=sum(s.records for s in total.shards if s.kind == "held_out") - total.dev_triplets,
+    )
+    accounted = counts.triplets + sum(stats.left_out.values()) + stats.rejected().total()
+    assert stats.read == accounted, (
+        f"{total.source} read {stats.read} rows, but stored, left out or rejected {accounted}"
+    )
+    if not counts.triplets:
+        raise nothing_kept(total.source, stats)
+    return SourceReport(
+        counts=counts,
+        read=stats.read,
+        left_out=dict(sorted(stats.left_out.items())),
+        rejected=dict(sorted(stats.rejected().items())),
+        notes=list(dict.fromkeys(_notes(total))),
+        by_relation=dict(sorted(total.by_relation.items(), key=lambda item: (-item[1], item[0]))),
+        by_degree=dict(sorted(Counter(_occurrences(total.entity_hashes).tolist()).items())),
+        supplied_split=stats.supplied_split,
+    )
+
+
+def _notes(total: TaskResult) -> Iterator[str]:
+    """Yields the source's own notes, and then those on harmless rejects and on long texts."""
+    yield from total.stats.notes
+    harmless = Counter(
+        reject.reason
+        for reject in total.stats.rejects
+        if not reject.rows and "subgraph" not in reject.place
+    )
+    for reason, count in sorted(harmless.items()):
+        yield f"{count:,} rejects as {reason} cost no triplet."
+    truncated, ambiguous = count_cut(total.long_texts, words)
+    if truncated:
+        yield (
+            f"{truncated:,} texts have over {KEPT_TOKENS} words or marks, so the model cuts them, "
+            f"and can then no longer tell {ambiguous:,} of them apart. Training counts by tokens."
         )
-        left_out, rejected = dict(sorted(stats.left_out.items())), stats.rejected()
-        accounted = counts.triplets + sum(left_out.values()) + rejected.total()
-        assert stats.read == accounted, f"{source} read {stats.read} rows and placed {accounted}"
-        if not counts.triplets:
-            raise nothing_kept(source, stats)
-        free = Counter(r.reason for r in stats.rejects if not r.rows and "subgraph" not in r.place)
-        stats.notes += [
-            f"{n:,} rejects as {why} cost no triplet." for why, n in sorted(free.items())
-        ]
-        cut, alike = count_cut(self.long_texts, words)
-        if cut:
-            stats.notes.append(
-                f"{cut:,} texts have over {KEPT_TOKENS} words or marks, so the model cuts them, "
-                f"and can then no longer tell {alike:,} of them apart. Training counts by tokens."
-            )
-        return SourceReport(
-            counts,
-            stats.read,
-            left_out,
-            dict(sorted(rejected.items())),
-            notes=list(dict.fromkeys(stats.notes)),
-            by_relation=dict(
-                sorted(self._by_relation.items(), key=lambda item: (-item[1], item[0]))
-            ),
-            by_degree=dict(sorted(Counter(_repeats(self._ends).tolist()).items())),
-            supplied_split=stats.supplied_split,
-        )
 
 
-def _repeats(hashes: bytearray) -> np.ndarray:
-    """How often each distinct hash occurs."""
-    return np.unique(np.frombuffer(hashes, np.uint64), return_counts=True)[1]
+def _occurrences(hashes: bytearray) -> np.ndarray:
+    """Returns how often each distinct 64-bit hash occurs."""
+    return np.unique_counts(np.frombuffer(hashes, np.uint64)).counts
 
 
 def nothing_kept(source: str, stats: SourceStats) -> UserError:
+    """Returns the error for a source that yields no triplet."""
     reasons = "".join(f", {rows:,} left out as {why}" for why, rows in stats.left_out.items())
     return UserError(
         f"{source} yields no triplet: {stats.read:,} rows read{reasons}. "
         "Add its training data, or name the other sources with --sources."
     )
-
-
-def finish(
-    names: list[str], settings: Settings, max_rejected: float, build_folder: BuildFolder
-) -> None:
-    """`names` are the receipts, sorted, which puts each source's together."""
-    build_folder.check_writer()
-    totals: dict[str, SourceTotals] = {}
-
-    def index() -> Iterator[pa.Table]:  # one receipt at a time: there are millions of keys
-        for receipt in map(build_folder.receipt, names):
-            totals.setdefault(receipt.source, SourceTotals()).add(receipt)
-            for written in receipt.shards:
-                offsets = np.cumsum([0, *written.sizes[:-1]])
-                paths = [written.shard.path] * len(offsets)
-                columns = [written.keys, paths, offsets, written.sizes, written.crcs]
-                yield pa.table(columns, schema=layout.INDEX_SCHEMA)
-
-    tables: dict[str, str] = {}
-
-    def write(name: str, schema: pa.Schema, parts: Iterable[pa.Table]) -> None:
-        with storage.atomic_write(build_folder.output(name)) as draft:
-            with pq.ParquetWriter(draft, schema, compression="zstd") as writer:
-                for part in parts:
-                    writer.write_table(part)
-            tables[name] = hashlib.sha256(draft.read_bytes()).hexdigest()
-
-    write(layout.INDEX, layout.INDEX_SCHEMA, index())
-    source_stats = {source: total.stats for source, total in totals.items()}
-    rejects = [
-        {"source": s, **fields(r)} for s, stats in source_stats.items() for r in stats.rejects
-    ]
-    write(
-        layout.REJECTS,
-        layout.REJECTS_SCHEMA,
-        [pa.Table.from_pylist(rejects, layout.REJECTS_SCHEMA)],
-    )
-    for source, stats in source_stats.items():
-        stats.check_rejects(source, max_rejected)
-    images = [id for stats in source_stats.values() for id in stats.trained_images]
-    facts = np.frombuffer(b"".join(total.facts for total in totals.values()), np.uint64)
-    for name, data in SeenData.of(images, facts).encode().items():
-        storage.write_bytes(build_folder.output(name), data)
-        tables[name] = hashlib.sha256(data).hexdigest()
-    long_texts = sorted(set().union(*(total.long_texts for total in totals.values())))
-    write(
-        layout.LONG_TEXTS,
-        layout.LONG_TEXTS_SCHEMA,
-        [pa.table([long_texts], schema=layout.LONG_TEXTS_SCHEMA)],
-    )
-
-    manifest = Manifest(
-        format_version=layout.FORMAT_VERSION,
-        settings=asdict(settings),
-        image_size=settings.image_size,
-        relations=sorted({phrase for total in totals.values() for phrase in total.relations}),
-        sources={source: total.report(source) for source, total in totals.items()},
-        shards=[shard for total in totals.values() for shard in total.shards],
-        tables=tables,
-    )
-    build_folder.publish(manifest)

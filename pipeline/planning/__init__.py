@@ -1,1 +1,1 @@
-"""What a source needs to plan its shards: its input files, exclusions and the task type."""
+"""What a data source works with. To add a source, start with `tasks.py`."""

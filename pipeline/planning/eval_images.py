@@ -1,4 +1,4 @@
-"""The images that stay out of training: those of COCO's benchmarks, and those on --exclude."""
+"""Keeps the images of evaluation benchmarks, and those on --exclude, out of training."""
 
 from collections.abc import Iterator
 
@@ -12,40 +12,50 @@ from schemas.io.karpathy import COCO_FILE, read_karpathy
 from schemas.io.photo_sets import COCO
 
 
-class _Image(Struct):
+class _ImageEntry(Struct):
+    """An image in COCO's captions file, or in Visual Genome's image_data.json."""
+
     id: int | None = None
     image_id: int | None = None
     coco_id: int | None = None
 
 
-class _Images(Struct):
-    images: list[_Image]
+class _CaptionsFile(Struct):
+    images: list[_ImageEntry]
 
 
 class EvalImageFilter:
-    """It knows as much of the benchmarks as the user's files tell."""
+    """Tells a source whose images have public ids which of them must not be trained on.
+
+    Those are COCO's val2017 (which SugarCrepe uses), the val and test parts of Karpathy's split
+    (COCO retrieval), and the ids on --exclude. It learns the benchmarks' ids from the files in
+    --input's coco/ folder, so it knows only as much as those tell; `overlaps` reports the gaps.
+    """
 
     def __init__(self, inputs: SourceInputs) -> None:
         folder = inputs["coco"]
-        self._val2017, self._val2014 = _ids_in(folder, "val2017"), _ids_in(folder, "val2014")
+        self._val2017 = _coco_ids(folder, "val2017")
+        self._val2014 = _coco_ids(folder, "val2014")
         self._karpathy = folder.find(COCO_FILE)
-        coco = dict.fromkeys(self._val2017, "coco_val2017")
+        coco_reasons = dict.fromkeys(self._val2017, "coco_val2017")
         if self._karpathy is None:  # Karpathy's val and test are somewhere in val2014
-            coco = dict.fromkeys(self._val2014, "coco_val2014") | coco
-        for image in read_karpathy(self._karpathy) if self._karpathy else ():
-            if image.split != "train":
-                self._val2014.add(image.number)
-            if image.split in ("val", "test"):
-                coco[image.number] = f"karpathy_{image.split}"
-        self._reasons = dict.fromkeys([*inputs.excluded.ids, *_coco_twins(inputs)], "excluded")
-        self._reasons |= {("coco", number): reason for number, reason in coco.items()}
+            coco_reasons = dict.fromkeys(self._val2014, "coco_val2014") | coco_reasons
+        else:
+            for image in read_karpathy(self._karpathy):
+                if image.split != "train":
+                    self._val2014.add(image.number)
+                if image.split in ("val", "test"):
+                    coco_reasons[image.number] = f"karpathy_{image.split}"
+        excluded = [*inputs.excluded.ids, *_excluded_coco_duplicates(inputs)]
+        self._reasons = dict.fromkeys(excluded, "excluded")
+        self._reasons |= {("coco", number): reason for number, reason in coco_reasons.items()}
 
     def reason(self, ids: list[ImageId]) -> str | None:
-        """Why the image with these ids stays out, if it does."""
+        """Returns why the image with these ids stays out, for `stats.leave_out`, or None."""
         return next((self._reasons[id] for id in ids if id in self._reasons), None)
 
     def overlaps(self, trained: set[int]) -> Iterator[str]:
-        """Names the benchmarks that training on these images touches, or may."""
+        """Yields a note for each benchmark that training on these COCO ids touches, or may."""
         if shared := len(trained & self._val2014):
             yield f"Touches VQAv2 val: {shared:,} training images are in COCO val2014."
         if self._karpathy is None and self._val2014:
@@ -62,22 +72,23 @@ class EvalImageFilter:
             yield "May touch SugarCrepe: add COCO's captions_val2017.json to keep its images out."
 
 
-def _ids_in(folder: Folder, part: str) -> set[int]:
+def _coco_ids(folder: Folder, part: str) -> set[int]:
+    """Returns the ids in a part such as "val2017", from its captions or else its image files."""
     if file := folder.find(rf"captions_{part}\.json"):
-        return {image.id for image in file.read_json(_Images).images if image.id is not None}
+        return {image.id for image in file.read_json(_CaptionsFile).images if image.id is not None}
     numbers = (COCO.number(file.basename) for file in folder.files if part in file.name)
     return {number for number in numbers if number is not None}
 
 
-def _coco_twins(inputs: SourceInputs) -> Iterator[ImageId]:
-    """An excluded Visual Genome image must not come back in as COCO's."""
-    wanted = any(collection == "visual_genome" for collection, _ in inputs.excluded.ids)
-    file = inputs["visual_genome"].find(r"image_data\.json") if wanted else None
-    for raw in file.read_json(list[Raw]) if file else ():
-        image = parse_item(raw, _Image)
-        if (
-            image
-            and image.coco_id
-            and ("visual_genome", image.image_id or image.id) in inputs.excluded.ids
-        ):
-            yield "coco", image.coco_id
+def _excluded_coco_duplicates(inputs: SourceInputs) -> list[ImageId]:
+    """Returns the COCO ids of excluded Visual Genome images, which must not return as COCO's."""
+    excluded = {id for collection, id in inputs.excluded.ids if collection == "visual_genome"}
+    file = inputs["visual_genome"].find(r"image_data\.json") if excluded else None
+    if file is None:
+        return []
+    images = (parse_item(raw, _ImageEntry) for raw in file.read_json(list[Raw]))
+    return [
+        ("coco", image.coco_id)
+        for image in images
+        if image and image.coco_id and (image.image_id or image.id) in excluded
+    ]

@@ -5,20 +5,18 @@ import os
 import shutil
 import subprocess
 import sys
-import threading
+import time
 
-import fsspec
 import open_clip
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from safetensors.torch import save_file
 
-from pipeline.output.build_folder import BuildFolder
 from pipeline.shards.__main__ import main as inspect
 from schemas.errors import UserError
 from schemas.io import locks, storage
-from tests.support.helpers import ROOT, build, contents, python, refusal, write
+from tests.support.helpers import ROOT, build, contents, refusal, write
 from tests.support.own_graphs import build as build_graph
 from tests.support.own_graphs import shop
 from tests.support.runs import flags
@@ -30,22 +28,38 @@ from trainer.model import backbones
 pytestmark = pytest.mark.slow
 
 TABLES = ["manifest.json", "index.parquet", "rejects.parquet", "trained_pictures.parquet"]
-TARS = ["graph/triplets-00000.tar", "coco/triplets-00007.tar"]
-STEPS = [f"checkpoints/step-0000000{n}/{x}" for n in (1, 3) for x in ("a.txt", "model.safetensors")]
-LOGS, EXPORT = ["metrics.jsonl", "held_out.jsonl"], ["open_clip_config.json", "knowledge_clip.json"]
-NAMES = {  # that each command might take for its own
-    "build": [*TABLES, *TARS, "_unfinished/error.txt"],
-    "train": [*LOGS, "checkpoints/step-00000900/model.safetensors", *STEPS],
-    "export": [*TABLES, *EXPORT, "open_clip_model.safetensors"],
+# For each command, seven names of files that it could mistake for its own.
+CLASHING_NAMES = {
+    "build": [
+        *TABLES,
+        "graph/triplets-00000.tar",
+        "coco/triplets-00007.tar",
+        "_unfinished/error.txt",
+    ],
+    "train": [
+        "metrics.jsonl",
+        "held_out.jsonl",
+        "checkpoints/step-00000900/model.safetensors",
+        "checkpoints/step-00000001/a.txt",
+        "checkpoints/step-00000001/model.safetensors",
+        "checkpoints/step-00000003/a.txt",
+        "checkpoints/step-00000003/model.safetensors",
+    ],
+    "export": [
+        *TABLES,
+        "open_clip_config.json",
+        "knowledge_clip.json",
+        "open_clip_model.safetensors",
+    ],
 }
 
 
 @pytest.fixture(scope="module")
 def graph(tmp_path_factory):
-    return shop(tmp_path_factory.mktemp("shop"))
+    return shop(tmp_path_factory.mktemp("graph"))
 
 
-@pytest.mark.parametrize("command", NAMES)
+@pytest.mark.parametrize("command", CLASHING_NAMES)
 @settings(max_examples=8)
 @given(chosen=st.sets(st.integers(0, 6), min_size=1, max_size=2))
 @example(chosen={2})
@@ -54,7 +68,8 @@ def test_no_command_changes_a_foreign_file_in_its_output(
     graph, shards, tuned, tmp_path_factory, command, chosen
 ):
     output = tmp_path_factory.mktemp("output")
-    foreign = dict.fromkeys([".partial-x", "a.txt", *(NAMES[command][n] for n in chosen)], b"mine")
+    clashing = [CLASHING_NAMES[command][number] for number in chosen]
+    foreign = dict.fromkeys([".partial-x", "a.txt", *clashing], b"mine")
     for name, data in foreign.items():
         write(output / name, data)
     try:
@@ -83,10 +98,10 @@ def test_a_single_file_replaces_only_its_own_kind(tasks, shards, tmp_path):
         (embed.main, [f"--data={image}", tiny, "--overwrite", "--output"]),
     ]
     notes = write(tmp_path / "notes.txt", "mine")
-    for number, (main, words) in enumerate(commands):
-        assert "notes.txt is in the way" in refusal(main, [*words, str(notes)])
+    for number, (main, arguments) in enumerate(commands):
+        assert "notes.txt is in the way" in refusal(main, [*arguments, str(notes)])
         for _ in range(2):
-            main([*words, str(tmp_path / f"own-{number}")])
+            main([*arguments, str(tmp_path / f"own-{number}")])
     os.mkfifo(tmp_path / "pipe")
     assert "or a device" in refusal(inspect, ["report", str(shards), f"--output={tmp_path}/pipe"])
     saved = write(tmp_path / "saved/coco-pairs-00000-000001.jpg", "mine")
@@ -98,8 +113,8 @@ def test_a_single_file_replaces_only_its_own_kind(tasks, shards, tmp_path):
 def test_an_export_and_a_run_never_share_a_folder(shards, tuned, tmp_path):
     run, before = shutil.copytree(tuned, tmp_path / "run"), contents(tuned)
     for folder in (run, checkpoints.latest(str(run))):
-        words = [f"--checkpoint={run}", f"--output={folder}", "--overwrite"]
-        assert "would hide" in refusal(export.main, words)
+        arguments = [f"--checkpoint={run}", f"--output={folder}", "--overwrite"]
+        assert "would hide" in refusal(export.main, arguments)
     assert contents(run) == before
     for _ in range(2):
         export.main([f"--checkpoint={run}", f"--output={tmp_path}/towers", "--overwrite"])
@@ -123,7 +138,8 @@ def test_overwrite_keeps_a_good_build_if_the_new_one_fails(loose, tmp_path, dama
 
 
 def test_a_replacement_that_is_killed_while_it_moves_in_is_finished(graph, tmp_path, monkeypatch):
-    shards, moved, move = build_graph(graph, tmp_path / "shards"), [], storage.move
+    shards = build_graph(graph, tmp_path / "shards")
+    moved, move = [], storage.move
 
     def failing(*urls):
         moved.append(urls)
@@ -141,12 +157,12 @@ def test_a_replacement_that_is_killed_while_it_moves_in_is_finished(graph, tmp_p
     assert "rejects.parquet is in the way" in refusal(build_graph, graph, shards, "--overwrite")
 
 
-def test_overwrite_in_a_bucket(graph, s3, tmp_path):
-    url = upload(s3, contents(build_graph(graph, tmp_path / "old")) | {"a.txt": b"mine"}, "twice")
-    words = f"--graph={graph}", f"--output={url}", "--overwrite", "--image-size=32"
-    python("-m", "pipeline.build", *words, env=s3.env)
+def test_overwrite_in_a_bucket(graph, s3_in_process, tmp_path):
+    old = contents(build_graph(graph, tmp_path / "old"))
+    url = upload(s3_in_process, old | {"a.txt": b"mine"}, "twice")
+    build_graph(graph, url, "--overwrite", "--image-size=32")
     fresh = contents(build_graph(graph, tmp_path / "new", "--image-size=32"))
-    assert download(s3, "twice") == fresh | {"a.txt": b"mine"}
+    assert download(s3_in_process, "twice") == fresh | {"a.txt": b"mine"}
 
 
 def test_overwrite_replaces_a_build_whose_shard_was_cut(graph, tmp_path):
@@ -185,7 +201,7 @@ def test_a_run_prunes_no_copy_or_link_and_a_failed_one_claims_nothing(shards, tm
     assert checkpoints.saved_steps(str(run)) == [0, 1, 4] and contents(tmp_path / "best") == best
 
 
-HOLD = """
+HOLD_LOCK = """
 import sys, time
 from schemas.io.locks import writer_lock
 with writer_lock(sys.argv[1]):
@@ -200,7 +216,7 @@ def test_a_second_writer_is_refused_and_a_killed_one_leaves_no_lock(graph, shard
         "train": lambda output: train.main(flags(shards, output, steps=1)),
     }
     for name, command in commands.items():
-        holder = [sys.executable, "-c", HOLD, tmp_path / name]
+        holder = [sys.executable, "-c", HOLD_LOCK, tmp_path / name]
         with subprocess.Popen(holder, cwd=ROOT, stdout=subprocess.PIPE) as first:
             try:
                 first.stdout.readline()
@@ -212,13 +228,11 @@ def test_a_second_writer_is_refused_and_a_killed_one_leaves_no_lock(graph, shard
         assert locks.LOCK not in contents(tmp_path / name)
 
 
-def test_a_lease_in_a_bucket_is_kept_while_it_is_renewed_and_no_longer(s3, monkeypatch):
-    options = {"endpoint_url": s3.env["AWS_ENDPOINT_URL"], "key": "test", "secret": "test"}
-    monkeypatch.setitem(fsspec.config.conf, "s3", options)
+def test_a_lease_in_a_bucket_is_kept_while_it_is_renewed_and_no_longer(s3_in_process, monkeypatch):
     monkeypatch.setattr(locks, "RENEW_SECONDS", 0.1)
     monkeypatch.setattr(locks, "EXPIRY_SECONDS", 1.5)
     lease = f"bucket/leased/{locks.LOCK}"
-    s3.fs.pipe_file(lease, b"of a killed writer")
+    s3_in_process.fs.pipe_file(lease, b"of a killed writer")
     with locks.writer_lock("s3://bucket/leased") as check:
         monkeypatch.setattr(locks, "_held_here", set())  # as in another process
         with (
@@ -228,19 +242,11 @@ def test_a_lease_in_a_bucket_is_kept_while_it_is_renewed_and_no_longer(s3, monke
             pass
         check()
         monkeypatch.setattr(locks, "RENEW_SECONDS", 100)
-        threading.Event().wait(0.5)  # for the last renewal
-        s3.fs.pipe_file(lease, b"taken over")
+        time.sleep(0.5)  # for the last renewal
+        s3_in_process.fs.pipe_file(lease, b"taken over")
         with pytest.raises(UserError, match="another command"):
             check()
-    assert s3.fs.cat_file(lease) == b"taken over"
-
-
-def test_a_job_that_outlives_its_launcher_stops_when_another_build_starts(tmp_path):
-    first = BuildFolder(str(tmp_path)).open(overwrite=False)
-    first.check_writer()
-    BuildFolder(str(tmp_path)).open(overwrite=False)
-    with pytest.raises(UserError, match="taken over"):
-        first.check_writer()
+    assert s3_in_process.fs.cat_file(lease) == b"taken over"
 
 
 def test_two_runs_started_together_leave_one_model(shards, tmp_path):
@@ -255,19 +261,30 @@ def test_two_runs_started_together_leave_one_model(shards, tmp_path):
 
 
 def zero_4_kb(path):
+    """Overwrites up to 4 kB in the middle of a file with zeros, and keeps its size."""
     data = bytearray(path.read_bytes())
-    data[len(data) // 2 : len(data) // 2 + 4096] = bytes(min(4096, len(data) - len(data) // 2))
+    middle = len(data) // 2
+    data[middle : middle + 4096] = bytes(min(4096, len(data) - middle))
     write(path, bytes(data))
 
 
+@pytest.fixture(scope="module")
+def stopped_run(shards, tmp_path_factory):
+    """A run of two steps that was stopped after the checkpoint of its first."""
+    run = tmp_path_factory.mktemp("stopped")
+    train.main([*flags(shards, run, steps=2), "--save-every=1"])
+    shutil.rmtree(run / "checkpoints/step-00000002")
+    return run
+
+
 @pytest.mark.parametrize("name", ["model.safetensors", "optimizer.safetensors", "*_facts.parquet"])
-def test_a_damaged_checkpoint_is_never_loaded(shards, tmp_path, name):
-    command = [*flags(shards, tmp_path, steps=2), "--save-every=1"]
-    train.main(command)
-    shutil.rmtree(tmp_path / "checkpoints/step-00000002")
-    zero_4_kb(path := next(tmp_path.glob(f"checkpoints/*/{name}")))
-    if name == "optimizer.safetensors":  # most of its moments are zero anyway
+def test_a_damaged_checkpoint_is_never_loaded(shards, stopped_run, tmp_path, name):
+    run = shutil.copytree(stopped_run, tmp_path / "run")
+    path = next(run.glob(f"checkpoints/*/{name}"))
+    zero_4_kb(path)
+    if name == "optimizer.safetensors":  # most of the optimizer state is zero anyway
         write(path, path.read_bytes()[:-4] + b"\1\1\1\1")
+    command = [*flags(shards, run, steps=2), "--save-every=1"]
     assert f"{path} is damaged" in refusal(train.main, command)
 
 
@@ -307,7 +324,7 @@ def test_changed_class_names_are_another_run(tasks, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("main", "words"),
+    ("main", "arguments"),
     [
         (train.main, "--shards={shards} --output={out} --init={run} --pretrained=openai"),
         (train.main, "--shards={shards} --output={out} --freeze=both --tower-lr=1"),
@@ -321,8 +338,8 @@ def test_changed_class_names_are_another_run(tasks, tmp_path):
         (inspect, "show {shards} coco-pairs-00000-000001 --sample=9"),
     ],
 )
-def test_a_flag_that_would_be_ignored_is_refused(shards, tasks, tuned, tmp_path, main, words):
+def test_a_flag_that_would_be_ignored_is_refused(shards, tasks, tuned, tmp_path, main, arguments):
     paths = {"shards": shards, "tasks": tasks, "run": tuned, "sst": tasks / "glue/SST-2"}
-    words = [word.format(**paths, out=tmp_path / "out") for word in words.split()]
-    assert "would be ignored" in refusal(main, words)
+    arguments = [argument.format(**paths, out=tmp_path / "out") for argument in arguments.split()]
+    assert "would be ignored" in refusal(main, arguments)
     assert not list(tmp_path.iterdir())

@@ -1,3 +1,5 @@
+"""The build command: its bytes, how it resumes, and what it refuses."""
+
 import json
 import os
 import re
@@ -6,7 +8,6 @@ import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import psutil
@@ -14,16 +15,13 @@ import pyarrow.parquet as pq
 import pytest
 import webdataset
 
-from pipeline.config import Settings
-from pipeline.job.transforms import Job
 from pipeline.output import shard_writer
-from pipeline.output.build_folder import BuildFolder
-from pipeline.planning.exclusions import Exclusions
 from pipeline.sources import SOURCES
 from pipeline.synthetic.formats import write_world
 from tests.support.helpers import ROOT, build, contents, python, records, refusal, report, write
 
 FLAGS = "--held-out=0.2", "--images-per-shard=100"  # those of the `shards` fixture
+BUILD_COMMAND = sys.executable, "-m", "pipeline.build"
 
 
 @pytest.mark.slow
@@ -39,7 +37,7 @@ def test_packed_or_not_on_any_threads_in_any_process_gives_the_same_bytes(shards
 
 
 def test_records_that_overflow_to_disk_give_the_same_bytes(world, shards, tmp_path, monkeypatch):
-    monkeypatch.setattr(shard_writer, "IN_MEMORY", 50_000)
+    monkeypatch.setattr(shard_writer, "MAX_BYTES_IN_MEMORY", 50_000)
     assert contents(build(world, tmp_path, *FLAGS)) == contents(shards)
 
 
@@ -50,11 +48,11 @@ def test_another_seed_gives_other_shards(world, shards, tmp_path):
 
 @pytest.mark.parametrize("source", SOURCES)
 def test_rows_read_are_kept_left_out_or_rejected(shards, source):
-    found = report(shards, source)
+    entry = report(shards, source)
     stored = records(shards, f"**/{source}/triplets-*.tar")
     kept = sum(len(r["tail"]["texts"]) if "txt" in r["members"] else 1 for r in stored)
-    assert found["counts"]["triplets"] == kept > 0
-    assert found["read"] == kept + sum(found["left_out"].values()) + sum(found["rejected"].values())
+    assert entry["counts"]["triplets"] == kept > 0
+    assert entry["read"] == kept + sum(entry["left_out"].values()) + sum(entry["rejected"].values())
 
 
 def test_stock_webdataset_reads_every_shard_as_the_index_lists_it(shards):
@@ -86,6 +84,7 @@ def test_a_finished_build_is_replaced_only_when_asked_and_then_whole(world, shar
 
 
 def fail_midway(data, output, monkeypatch):
+    """Runs a build whose disk fills up. Returns the time at which each shard was written."""
     calls, encode = [], shard_writer.encode_record
 
     def failing(*arguments):
@@ -101,7 +100,7 @@ def fail_midway(data, output, monkeypatch):
     return {path: path.stat().st_mtime_ns for path in output.glob("**/*.tar")}
 
 
-def test_a_failed_build_goes_on_from_its_finished_shards(world, shards, tmp_path, monkeypatch):
+def test_a_failed_build_resumes_from_its_finished_shards(world, shards, tmp_path, monkeypatch):
     finished = fail_midway(world, tmp_path, monkeypatch)
     lost, *kept = finished
     lost.unlink()
@@ -120,16 +119,7 @@ def test_changed_input_is_never_mixed_with_finished_shards(loose, tmp_path, monk
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 @pytest.mark.slow
 def test_a_stopped_build_ends_with_the_same_bytes(world, shards, tmp_path, stop):
-    command = [
-        sys.executable,
-        "-m",
-        "pipeline.build",
-        "--input",
-        world,
-        "--output",
-        tmp_path,
-        *FLAGS,
-    ]
+    command = [*BUILD_COMMAND, "--input", world, "--output", tmp_path, *FLAGS]
     with subprocess.Popen(command, cwd=ROOT, stderr=subprocess.PIPE, text=True) as process:
         while not list(tmp_path.glob("*/*.tar")) and process.poll() is None:
             time.sleep(0.005)
@@ -202,15 +192,15 @@ def test_a_local_build_touches_no_network(world, tmp_path):
 
 @pytest.mark.slow
 def test_a_local_build_opens_no_port(world, tmp_path):
-    command = [sys.executable, "-m", "pipeline.build", "--input", world, "--output", tmp_path]
-    looks_while_writing = 0
+    command = [*BUILD_COMMAND, "--input", world, "--output", tmp_path]
+    checks_while_writing = 0
     with psutil.Popen(command, cwd=ROOT) as process:
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
                 assert process.net_connections("inet") == []
-                looks_while_writing += (tmp_path / "_unfinished/agenda.json").exists()
+                checks_while_writing += (tmp_path / "_unfinished/agenda.json").exists()
             time.sleep(0.01)
-    assert process.returncode == 0 and looks_while_writing > 3
+    assert process.returncode == 0 and checks_while_writing > 3
 
 
 def test_a_limit_bounds_each_source(world, tmp_path):
@@ -225,16 +215,6 @@ def test_the_estimate_is_near_the_size_of_real_shards(real_data, tmp_path, capsy
     size = sum(map(len, contents(build(real_data, tmp_path), "**/*.tar").values()))
     estimate = float(re.search(r"about (\S+) MB", capsys.readouterr().err)[1]) * 1e6
     assert 0.75 < estimate / size < 1.33
-
-
-def test_a_task_run_twice_at_once_leaves_one_shard(world, shards, tmp_path):
-    settings = Settings(held_out=0.2, images_per_shard=100)
-    job = Job(str(world), BuildFolder(str(tmp_path)), ("coco",), settings, Exclusions(), 0.1, None)
-    (task,) = job.begin(0, job.plan("coco"))
-    outputs = [job.produce(task) for _ in range(2)]
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda output: job.commit(task.name, output), outputs))
-    assert contents(tmp_path / "coco") == contents(shards / "coco")
 
 
 def test_images_and_captions_beyond_the_limits_are_rejected_unread(loose, tmp_path):

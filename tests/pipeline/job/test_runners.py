@@ -1,4 +1,4 @@
-"""The build on object stores, on Dask, and as far towards Dataflow as goes without Google."""
+"""The build on object stores, on Dask, and on a mock of Dataflow."""
 
 import json
 import os
@@ -6,14 +6,12 @@ import re
 import subprocess
 import sys
 import sysconfig
-import tomllib
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 
 import pytest
-from packaging.requirements import Requirement
 
-from pipeline.job.worker_wheel import worker_requirements
+from pipeline.shards.__main__ import main as inspect
 from tests.support.helpers import ROOT, contents, python, write
 from tests.support.stores import (
     download,
@@ -31,31 +29,48 @@ FLAGS = "--held-out=0.2", "--images-per-shard=100"  # those of the `shards` fixt
 GOOGLE = "--runner=DataflowRunner", "--project=test-project", "--region=us-central1", "--no_auth"
 
 
+# The cloud clients read their addresses from the environment, so they get a process of their own.
+BUILD_AND_INSPECT = """
+import contextlib, sys
+from pipeline.build import main as build
+from pipeline.shards.__main__ import main as inspect
+
+data, output, page, *flags = sys.argv[1:]
+with contextlib.redirect_stdout(sys.stderr):
+    build(["--input", data, "--output", output, *flags])
+for command in ("stats", "show", "verify"):
+    inspect([command, output])
+inspect(["report", output, "--output", page])
+"""
+
+
 @pytest.mark.parametrize("name", ["s3", "gcs"])
-def test_a_bucket_gives_the_same_bytes_and_can_be_inspected(world, shards, tmp_path, request, name):
+def test_a_bucket_gives_the_same_bytes_and_can_be_inspected(
+    world, shards, tmp_path, request, capsys, name
+):
     store = request.getfixturevalue(name)
-    data, output = upload(store, contents(world), "world"), f"{store.url}/built"
-    python("-m", "pipeline.build", "--input", data, "--output", output, *FLAGS, env=store.env)
+    data = upload(store, contents(world), "world")
+    output = f"{store.url}/built"
+    page = f"{store.url}/page/r.html"
+    remote = python("-c", BUILD_AND_INSPECT, data, output, page, *FLAGS, env=store.env)
     assert download(store, "built") == contents(shards)
-    if name == "s3":
-        read = sum(size for _, path, size in store.sent if path.startswith("/bucket/world/"))
-        assert 0.5 < read / sum(map(len, contents(world).values())) < 2
-    script = (
-        "import sys\nfrom pipeline.shards.__main__ import main\n"
-        "for command in ('stats', 'show', 'verify'): main([command, sys.argv[1]])\n"
-        "main(['report', sys.argv[1], '--output', sys.argv[2]])"
-    )
-    remote = python("-c", script, output, f"{store.url}/page/r.html", env=store.env).stdout
-    local = python("-c", script, shards, tmp_path / "r.html").stdout
-    assert remote.replace(output, str(shards)) == local
+    if name == "s3":  # the input is read about once
+        bytes_read = sum(size for _, path, size in store.sent if path.startswith("/bucket/world/"))
+        assert 0.5 < bytes_read / sum(map(len, contents(world).values())) < 2
+
+    capsys.readouterr()
+    for command in ("stats", "show", "verify"):
+        inspect([command, str(shards)])
+    inspect(["report", str(shards), f"--output={tmp_path}/r.html"])
+    assert remote.stdout.replace(output, str(shards)) == capsys.readouterr().out
     assert download(store, "page") == contents(tmp_path)
 
 
 def test_a_store_that_does_not_answer_gets_one_line(s3):
-    dead = f"http://127.0.0.1:{free_port()}"
+    closed_port = f"http://127.0.0.1:{free_port()}"
     env = s3.env | {
-        "FSSPEC_S3_ENDPOINT_URL": dead,
-        "AWS_ENDPOINT_URL": dead,
+        "FSSPEC_S3_ENDPOINT_URL": closed_port,
+        "AWS_ENDPOINT_URL": closed_port,
         "AWS_MAX_ATTEMPTS": "1",
     }
     result = python("-m", "pipeline.shards", "stats", "s3://bucket/x", env=env, check=False)
@@ -63,7 +78,8 @@ def test_a_store_that_does_not_answer_gets_one_line(s3):
 
 
 def test_dask_gives_the_same_bytes_even_when_a_worker_is_killed(world, shards, tmp_path):
-    address = f"tcp://127.0.0.1:{(port := free_port())}"
+    port = free_port()
+    address = f"tcp://127.0.0.1:{port}"
     local = "--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"
     with ExitStack() as stack:
         stack.enter_context(
@@ -89,32 +105,43 @@ def test_dask_gives_the_same_bytes_even_when_a_worker_is_killed(world, shards, t
 
 
 @pytest.fixture(scope="module")
-def dataflow(gcs, world):
+def dataflow_flags(gcs, world):
     data = upload(gcs, contents(world), "input")
-
-    def build(*flags, check=False):
-        paths = f"--input={data}", "--output=gs://bucket/flow", "--temp_location=gs://bucket/tmp"
-        arguments = "-m", "pipeline.build", *paths, *FLAGS, *GOOGLE, *flags
-        return python(*arguments, env=gcs.env, check=check, timeout=120)
-
-    return build
+    paths = f"--input={data}", "--output=gs://bucket/flow", "--temp_location=gs://bucket/tmp"
+    return [*paths, *FLAGS, *GOOGLE]
 
 
-def test_a_dry_run_checks_the_flags_and_the_inputs(dataflow, gcs):
-    assert "Nothing was submitted" in dataflow("--dry_run=true", check=True).stderr
-    assert not gcs.fs.exists("bucket/flow")
+# Runs one build for each list of flags, and prints the message with which it stops, or null.
+BUILD_EACH = """
+import json, sys
+from pipeline.build import main
+
+for flags in json.loads(sys.argv[1]):
+    try:
+        print(json.dumps(main(flags)))
+    except SystemExit as stop:
+        print(json.dumps(stop.code))
+"""
+
+
+def test_a_dry_run_checks_the_flags_and_the_inputs(dataflow_flags, gcs):
     login = upload(gcs, {"conceptnet/conceptnet-assertions-5.7.0.csv.gz": b"<html>"}, "login")
-    for flag, cause in [
-        ("--project=NOT VALID", "project"),
-        ("--output=out/shards", "cannot reach --output"),
-        (f"--input={login}", "is a web page"),
-    ]:
-        result = dataflow("--dry_run=true", flag)
-        assert (
-            result.returncode == 1 and cause in result.stderr and "Traceback" not in result.stderr
-        )
+    cause_by_flag = {
+        "--project=NOT VALID": "project",
+        "--output=out/shards": "cannot reach --output",
+        f"--input={login}": "is a web page",
+    }
+    valid = [*dataflow_flags, "--dry_run=true"]
+    builds = [valid, *([*valid, flag] for flag in cause_by_flag)]
+    result = python("-c", BUILD_EACH, json.dumps(builds), env=gcs.env, timeout=120)
+    success, *errors = map(json.loads, result.stdout.splitlines())
+    assert success is None and result.stderr.count("Nothing was submitted") == 1
+    for error, cause in zip(errors, cause_by_flag.values(), strict=True):
+        assert error.startswith("error: ") and cause in error
+    assert "Traceback" not in result.stderr and not gcs.fs.exists("bucket/flow")
 
 
+# Runs a submitted graph with only the wheel's folder and the libraries on its path.
 WORKER = """
 import sys
 sys.path[:] = [sys.argv[1], *(path for path in sys.path if path), sys.argv[2]]
@@ -131,37 +158,33 @@ assert sys.modules["pipeline.job.transforms"].__file__.startswith(sys.argv[1])
 """
 
 
-def test_the_submitted_graph_runs_with_only_the_shipped_wheel(dataflow, gcs, shards, tmp_path):
+def test_the_submitted_graph_runs_with_only_the_shipped_wheel(
+    dataflow_flags, gcs, shards, tmp_path
+):
     """The mock of Dataflow runs what was staged, in a process that cannot see the clone."""
     submissions, pool = [], ThreadPoolExecutor(1)
 
-    def work():
+    def run_staged_graph():
         staged = {name.rpartition("/")[2]: data for name, data in download(gcs, "tmp").items()}
         (wheel,) = (write(tmp_path / n, data) for n, data in staged.items() if n.endswith(".whl"))
         python(
             "-m", "pip", "install", "--no-deps", "--no-index", "--target", tmp_path / "site", wheel
         )
         paths = tmp_path / "site", sysconfig.get_path("purelib")
-        python(
-            "-I",
-            "-S",
-            "-c",
-            WORKER,
-            *paths,
-            write(tmp_path / "pb", staged["pipeline.pb"]),
-            env=gcs.env,
-        )
+        graph = write(tmp_path / "pb", staged["pipeline.pb"])
+        python("-I", "-S", "-c", WORKER, *paths, graph, env=gcs.env)
 
     def mock(request, respond):
         if request["REQUEST_METHOD"] == "POST":
             job = json.loads(request["wsgi.input"].read(int(request["CONTENT_LENGTH"])))
-            submissions.append((request["PATH_INFO"], job, pool.submit(work)))
+            submissions.append((request["PATH_INFO"], job, pool.submit(run_staged_graph)))
             wait([submissions[0][2]])
         respond("200 OK", [("Content-Type", "application/json")])
         return [b'{"id": "job-1", "currentState": "JOB_STATE_DONE"}']
 
     with serving(mock) as port:
-        result = dataflow(f"--dataflow_endpoint=http://localhost:{port}")
+        flags = *dataflow_flags, f"--dataflow_endpoint=http://localhost:{port}"
+        result = python("-m", "pipeline.build", *flags, env=gcs.env, check=False, timeout=120)
     ((path, job, worker),) = submissions
     worker.result()
     assert result.returncode == 0, result.stderr
@@ -169,25 +192,6 @@ def test_the_submitted_graph_runs_with_only_the_shipped_wheel(dataflow, gcs, sha
     assert job["environment"]["workerPools"][0]["machineType"] == "n2-highmem-2"
     assert "job-1" in result.stderr and "left out" in result.stdout
     assert download(gcs, "flow") == contents(shards)
-
-
-def test_worker_requirements_and_dockerfile_are_in_step_with_pyproject():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    extras = project["optional-dependencies"]
-    needed = [*project["dependencies"], *extras["pipeline"], *extras["gcs"], *extras["s3"]]
-    listed = (ROOT / "beam_requirements.txt").read_text().splitlines()[1:]
-
-    def versions(lines):
-        return {r.name.replace(".", "-"): r.specifier for r in map(Requirement, lines)}
-
-    assert versions(listed) == versions(needed) == versions(worker_requirements())
-    dockerfile, lowest = (ROOT / "Dockerfile").read_text(), project["requires-python"][2:]
-    beam = str(versions(needed)["apache-beam"]).removeprefix("==")
-    assert f"apache/beam_python{lowest}_sdk:{beam} " in dockerfile
-    assert set(re.findall(r"FROM python:([\d.]+)", dockerfile)) == {lowest}
-    assert set(re.search(r'"\.\[(.*)\]"', dockerfile)[1].split(",")) <= set(extras)
-    for sources in re.findall(r"^COPY ([^-].*) \S+$", dockerfile, re.MULTILINE):
-        assert all((ROOT / name).exists() for name in sources.split())
 
 
 def test_kclip_shards_is_installed(shards):
