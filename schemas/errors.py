@@ -4,49 +4,68 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_STORE_CLIENTS = ("aiobotocore", "aiohttp", "botocore", "fsspec", "gcsfs", "google")
+# An exception from one of these packages means that an object store or the network failed.
+_STORAGE_PACKAGES = ("aiobotocore", "aiohttp", "botocore", "fsspec", "gcsfs", "google")
 
-# The extra that brings each optional package.
-_EXTRAS = {
-    **dict.fromkeys(["apache_beam", "networkx", "polars", "requests", "wheel"], "pipeline"),
-    **dict.fromkeys(["open_clip", "safetensors", "scipy", "torch"], "trainer"),
-    **{"dask": "dask", "distributed": "dask", "gcsfs": "gcs", "s3fs": "s3"},
-    **{"google": "dataflow", "tensorboard": "tensorboard"},
+# The extra in pyproject.toml that installs each optional package.
+_EXTRA_BY_PACKAGE = {
+    "apache_beam": "pipeline",
+    "networkx": "pipeline",
+    "packaging": "pipeline",
+    "polars": "pipeline",
+    "requests": "pipeline",
+    "wheel": "pipeline",
+    "open_clip": "trainer",
+    "safetensors": "trainer",
+    "scipy": "trainer",
+    "timm": "trainer",
+    "torch": "trainer",
+    "dask": "dask",
+    "distributed": "dask",
+    "gcsfs": "gcs",
+    "google": "dataflow",
+    "s3fs": "s3",
+    "tensorboard": "tensorboard",
 }
 
 
 class UserError(Exception):
-    """A fault in a file or a setting. The message names the place, the cause and the way out."""
+    """A fault in a file or a setting. The message names the place, the cause and the fix."""
 
 
 def require(condition: object, message: str) -> None:
+    """Raises `UserError(message)` unless the condition is true."""
     if not condition:
         raise UserError(message)
 
 
 def is_user_error(error: BaseException) -> bool:
-    """A fault of the input, the disk or the store, not of this program."""
+    """Returns whether the input, the disk or an object store is at fault, and not this program."""
     package = type(error).__module__.partition(".")[0]
-    return isinstance(error, UserError | OSError) or package in _STORE_CLIENTS
+    return isinstance(error, UserError | OSError) or package in _STORAGE_PACKAGES
 
 
 @contextmanager
 def exit_on_user_error() -> Iterator[None]:
-    """Turn what a user can mend into one line on stderr and a non-zero exit."""
+    """Turns an error that the user can fix into one line on stderr and a non-zero exit status.
+
+    Any other exception is a bug, and keeps its traceback.
+    """
     try:
         yield
-    except BrokenPipeError:  # as under `| head`
-        sys.exit(141)
+    except BrokenPipeError:  # the reader of stdout has gone, as under `| head`
+        sys.exit(141)  # the shell's status for SIGPIPE
     except ImportError as error:
-        missing = getattr(error.__cause__, "name", None) or error.name or ""
-        extra = _EXTRAS.get(missing := missing.partition(".")[0])
-        if extra is None:
-            raise
-        sys.exit(f"error: {missing} is not installed: pip install 'knowledge-clip[{extra}]'")
+        # fsspec raises its own ImportError from the one that names the missing module.
+        module = getattr(error.__cause__, "name", None) or error.name or ""
+        package = module.partition(".")[0]
+        if extra := _EXTRA_BY_PACKAGE.get(package):
+            sys.exit(f"error: {package} is not installed: pip install 'knowledge-clip[{extra}]'")
+        raise
     except Exception as error:
-        if not is_user_error(error):
-            raise
-        sys.exit(f"error: {error}")
+        if is_user_error(error):
+            sys.exit(f"error: {error}")
+        raise
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
-        sys.exit(130)
+        sys.exit(130)  # the shell's status for SIGINT

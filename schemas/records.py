@@ -1,41 +1,51 @@
-"""The records in a shard, and their bytes in a tar."""
+"""The records in a shard, and their bytes in a tar.
 
+A record is one WebDataset sample. Its member `<key>.json` holds a `Triplet`, a `Subgraph` or a
+`Region`, and its other members are the JPEG images that this JSON names.
+"""
+
+import struct
 import tarfile
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 from zlib import adler32
 
-import msgspec
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Struct, UnsetType, field, json
 from msgspec.structs import replace
 
 from schemas.relations import IMAGE_OF
 from schemas.splits import Split
 
-RecordKind = Literal["triplets", "pairs", "subgraphs", "phrases", "held_out"]
+# All records of a shard are of one kind.
+RecordKind = Literal[
+    "triplets",  # a training `Triplet` of a graph
+    "pairs",  # an image with its captions, as a `Triplet` whose relation is "image of"
+    "subgraphs",  # a `Subgraph`
+    "phrases",  # a `Region`
+    "held_out",  # a `Triplet` of the dev or test split
+]
 
-MAX_NEIGHBOURS = 3
-MAX_HOPS = 2
-TAR_BLOCK = 512
-_BLANK = tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT)
-_OWNER, _TIME, _REST = _BLANK[100:124], _BLANK[135:148], _BLANK[154:]
-_BLANK_SUM = sum(_TIME + b" " * 8 + _BLANK[156:])
+MAX_NEIGHBOURS = 3  # no node of a subgraph has more edges than this
+MAX_HOPS = 2  # no node of a subgraph is further than this from its centre
 
 
 class Entity(Struct, frozen=True, gc=False):
-    """Candidates for one end of a fact. The trainer draws one each time it is sampled."""
+    """A node of a graph. The trainer draws one of its texts and images each time it is sampled."""
 
-    id: str
-    texts: tuple[str, ...] = ()
-    images: tuple[str, ...] = ()  # names of the record's members
-    degree: int = 1  # how many of its graph's stored training triplets have it as an end, or 1
-    image_digest: int | UnsetType = UNSET  # the `pixel_digest` of its image, before resizing
+    id: str  # the same in every record that holds this entity
+    texts: tuple[str, ...] = ()  # its names, descriptions or captions
+    images: tuple[str, ...] = ()  # keys of `Record.members`
+    degree: int = 1  # how many stored training triplets of its graph it is in, and at least 1
+    # The `pixel_digest` of its image before resizing. Crops and image-text pairs have none.
+    image_digest: int | UnsetType = UNSET
 
 
 class Triplet(Struct, frozen=True, gc=False):
-    source: str
+    """One fact, such as (dog, is a, animal)."""
+
+    source: str  # the data source, such as "conceptnet"
     head: Entity
-    relation: str
+    relation: str  # a phrase that reads from the head to the tail
     tail: Entity
     split: Split = "train"
 
@@ -49,16 +59,18 @@ class Triplet(Struct, frozen=True, gc=False):
 
 
 class Edge(Struct, frozen=True, gc=False):
-    head: int  # a position in the subgraph's nodes
+    """A fact whose two ends are positions in a list of entities, such as `Subgraph.nodes`."""
+
+    head: int
     relation: str
     tail: int
 
 
 class Subgraph(Struct, frozen=True, gc=False):
-    """A tree of training edges. Node 0 is its centre."""
+    """A small tree of training facts around one entity, for the graph-based loss."""
 
-    source: str
-    nodes: tuple[Entity, ...]
+    source: str  # the data source
+    nodes: tuple[Entity, ...]  # node 0 is the centre
     edges: tuple[Edge, ...]
 
     @property
@@ -71,18 +83,20 @@ class Subgraph(Struct, frozen=True, gc=False):
 
 
 class Phrase(Struct, frozen=True, gc=False):
-    skill: str  # relation, attribute, position, size or negation
-    text: str
-    # False of this region, though perhaps true of another.
-    hard_negatives: tuple[str, ...] = msgspec.field(name="near_misses")
-    negated: bool = False  # then it is true of most other images too
+    """A text that is true of a region, with similar texts that are false of it."""
+
+    skill: str  # what tells them apart: relation, attribute, position, size or negation
+    text: str  # the true text
+    # The false texts. They may well be true of another region.
+    hard_negatives: tuple[str, ...] = field(name="near_misses")
+    negated: bool = False  # whether `text` is a negation, and so true of most other images too
 
 
 class Region(Struct, frozen=True, gc=False):
-    """A crop and what is true of it. The trainer draws one phrase each time."""
+    """A crop of an image, with phrases about it. The trainer draws one each time it is sampled."""
 
-    source: str
-    crop: Entity
+    source: str  # the data source
+    crop: Entity  # it has one image and no text
     phrases: tuple[Phrase, ...]
 
     @property
@@ -95,15 +109,19 @@ class Region(Struct, frozen=True, gc=False):
 
 
 RecordValue = Triplet | Subgraph | Region
-_TYPES: dict[RecordKind, type[RecordValue]] = {"subgraphs": Subgraph, "phrases": Region}
+# Records of the other kinds hold a `Triplet`.
+_TYPE_BY_KIND: dict[RecordKind, type[RecordValue]] = {"subgraphs": Subgraph, "phrases": Region}
 
 
 class Record(NamedTuple):
-    value: RecordValue
-    members: Mapping[str, bytes]  # by what follows the key in the tar: "0.jpg", "txt"
+    """One WebDataset sample, without its key."""
+
+    value: RecordValue  # the member `<key>.json`
+    members: Mapping[str, bytes]  # the other members, by what follows the key: "0.jpg", "txt"
 
     @property
     def kind(self) -> RecordKind:
+        """The kind of shard that this record belongs in."""
         if not isinstance(self.value, Triplet):
             return "subgraphs" if isinstance(self.value, Subgraph) else "phrases"
         if self.value.split != "train":
@@ -112,19 +130,22 @@ class Record(NamedTuple):
 
     @property
     def triplet_count(self) -> int:
-        """An image is stored once with all its captions, and counts once for each."""
+        """How many triplets it counts as. A pair is stored once, and counts once per caption."""
         if not isinstance(self.value, Triplet):
             return 0
         return len(self.value.tail.texts) if self.kind == "pairs" else 1
 
 
 def text_entity(*texts: str) -> Entity:
-    """Equal texts share an id, whichever source they came from."""
+    """Returns an entity whose id is its texts, so that equal texts of any source share an id."""
     return Entity("text:" + "\n".join(texts), texts)
 
 
 def pair_record(source: str, image_id: str, jpeg: bytes, captions: tuple[str, ...]) -> Record:
-    """The members are named `jpg` and `txt`, which is what open_clip's own trainer reads."""
+    """Returns the record of an image with its captions.
+
+    The members are `jpg` and `txt` (the first caption), which open_clip's own trainer reads.
+    """
     triplet = Triplet(source, Entity(image_id, images=("jpg",)), IMAGE_OF, text_entity(*captions))
     return Record(triplet, {"jpg": jpeg, "txt": captions[0].encode()})
 
@@ -132,8 +153,12 @@ def pair_record(source: str, image_id: str, jpeg: bytes, captions: tuple[str, ..
 def graph_record(
     value: RecordValue, jpegs: Mapping[str, bytes], digests: Mapping[str, int] | None = None
 ) -> Record:
-    """Gives each entity its image, if `jpegs` has one under its id."""
-    entities, members = list(value.entities), {}
+    """Returns the record of `value`, with an image for each entity that has one in `jpegs`.
+
+    `jpegs` and `digests` (for `Entity.image_digest`) are keyed by the entity's id.
+    """
+    entities = list(value.entities)
+    members = {}
     for position, entity in enumerate(entities):
         if entity.id in jpegs:
             members[f"{position}.jpg"] = jpegs[entity.id]
@@ -143,6 +168,7 @@ def graph_record(
 
 
 def with_entities(value: RecordValue, entities: Sequence[Entity]) -> RecordValue:
+    """Returns a copy of `value` with these entities, which are in the order of `value.entities`."""
     if isinstance(value, Subgraph):
         return replace(value, nodes=tuple(entities))
     if isinstance(value, Region):
@@ -150,29 +176,50 @@ def with_entities(value: RecordValue, entities: Sequence[Entity]) -> RecordValue
     return replace(value, head=entities[0], tail=entities[1])
 
 
+# In a tar, each member is a header of one block, and then its data, padded to whole blocks.
+TAR_BLOCK = 512
+
+# The fields of a USTAR header. Numbers are in octal digits, and `x` is a zero byte.
+_TAR_HEADER = struct.Struct(
+    "100s"  # name
+    "24s"  # mode, user and group
+    "11sx"  # size of the data
+    "12s"  # modification time
+    "8s"  # checksum
+    "356s"  # type of member, and fields that we leave blank
+)
+# Only the name, the size and the checksum vary. The other fields are `tarfile`'s defaults.
+_, _MODE, _, _MTIME, _, _REST = _TAR_HEADER.unpack(tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT))
+# The checksum is the sum of the header's bytes, with spaces in place of the checksum itself.
+_SUM_OF_FIXED_BYTES = sum(_MODE + _MTIME + b" " * 8 + _REST)
+
+
 def encode_record(key: str, record: Record) -> bytes:
-    """Tar entries with no owner and no time, so that equal records give equal bytes."""
+    """Returns the record as tar members. They have no owner or time, so builds are repeatable."""
     blocks = []
-    for suffix, data in {"json": msgspec.json.encode(record.value), **record.members}.items():
-        blocks += [_header(f"{key}.{suffix}", len(data)), data, bytes(-len(data) % TAR_BLOCK)]
+    for suffix, data in {"json": json.encode(record.value), **record.members}.items():
+        blocks += [_tar_header(f"{key}.{suffix}", len(data)), data, bytes(-len(data) % TAR_BLOCK)]
     return b"".join(blocks)
 
 
-def _header(name: str, size: int) -> bytes:
-    """What `tarfile` writes, which takes it ten times as long. Keys are short and ASCII."""
-    start = b"%b%b%011o" % (name.encode("ascii").ljust(100, b"\0"), _OWNER, size)
-    total = adler32(start, _BLANK_SUM) & 0xFFFF  # its low half is the sum of the bytes
-    return b"%b%b%06o%b" % (start, _TIME, total, _REST)
+def _tar_header(name: str, size: int) -> bytes:
+    """Returns the header that `tarfile` writes for a short ASCII name, ten times as fast."""
+    name_field, size_field = name.encode("ascii"), b"%011o" % size
+    # The low 16 bits of Adler-32 are the sum of the bytes, and it is much faster than `sum`.
+    checksum = adler32(name_field + size_field, _SUM_OF_FIXED_BYTES) & 0xFFFF
+    return _TAR_HEADER.pack(name_field, _MODE, size_field, _MTIME, b"%06o\0 " % checksum, _REST)
 
 
 def decode_record(data: bytes, kind: RecordKind) -> tuple[str, Record]:
-    """The inverse of `encode_record`, for bytes whose checksum has been checked."""
-    key, members, position = "", {}, 0
+    """Returns the key and the record that `encode_record` wrote. The caller checks the CRC."""
+    members = {}
+    position = 0
     while position < len(data):
-        key, _, suffix = data[position : position + 100].rstrip(b"\0").decode().partition(".")
-        size = int(data[position + 124 : position + 135], 8)
+        name_field, _, size_field, _, _, _ = _TAR_HEADER.unpack_from(data, position)
+        key, _, suffix = name_field.rstrip(b"\0").decode().partition(".")
+        size = int(size_field, 8)
         position += TAR_BLOCK
         members[suffix] = data[position : position + size]
-        position += size + -size % TAR_BLOCK
-    value = msgspec.json.decode(members.pop("json"), type=_TYPES.get(kind, Triplet))
+        position += size + (-size % TAR_BLOCK)  # the data and its padding
+    value = json.decode(members.pop("json"), type=_TYPE_BY_KIND.get(kind, Triplet))
     return key, Record(value, members)

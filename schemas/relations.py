@@ -1,9 +1,14 @@
-"""Relations are natural phrases. One phrase is one class, whichever source it came from."""
+"""The relation phrases of the public data sets.
 
+A relation is stored as a natural phrase that reads from the head to the tail. One phrase is one
+class for the relation loss, whichever source it came from.
+"""
+
+# The two directions of an image-text pair. It is stored in the first, and trains in both.
 IMAGE_OF = "image of"
 CAPTION_OF = "caption of"
 
-# ConceptNet's relations, merged into the 17 of KagNet and QA-GNN.
+# ConceptNet's relations, merged into the 17 of KagNet and QA-GNN. Spaces separate their names.
 _CONCEPTNET_GROUPS = {
     "is the opposite of": "Antonym DistinctFrom",
     "is located at": "AtLocation LocatedNear",
@@ -24,11 +29,13 @@ _CONCEPTNET_GROUPS = {
     "is related to": "RelatedTo SimilarTo Synonym",
     "is used for": "UsedFor",
 }
-CONCEPTNET = {
+CONCEPTNET = {  # the phrase for each relation's URI
     f"/r/{name}": phrase for phrase, names in _CONCEPTNET_GROUPS.items() for name in names.split()
 }
+# These point the other way than the rest of their group, so their head and tail are swapped.
 CONCEPTNET_REVERSED = ("/r/HasA", "/r/MotivatedByGoal")
 
+# The phrase for each of VisualSem's relations.
 VISUALSEM = {
     "IsA": "is a",
     "HasA": "has the part or kind",  # VisualSem has both (dog, tail) and (dog, poodle) here
@@ -45,7 +52,7 @@ VISUALSEM = {
     "AtLocation": "is located at",
 }
 
-# The 50 predicates of VG150 (Xu et al. 2017).
+# The 50 predicates of VG150 (Xu et al. 2017), which are phrases as they stand.
 VISUAL_GENOME = (
     "above", "across", "against", "along", "and", "at", "attached to", "behind", "belonging to",
     "between", "carrying", "covered in", "covering", "eating", "flying in", "for", "from",
@@ -57,5 +64,5 @@ VISUAL_GENOME = (
 
 
 def reversed_phrase(relation: str) -> str:
-    """The relation from the tail to the head."""
+    """Returns the phrase for the same relation, read from the tail to the head."""
     return f"inverse of {relation}"

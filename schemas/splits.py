@@ -5,12 +5,16 @@ from typing import Literal
 Split = Literal["train", "dev", "test"]
 SPLITS: tuple[Split, ...] = ("train", "dev", "test")  # a column of splits holds positions in this
 
-_SPELLINGS: dict[Split, tuple[str, ...]] = {
-    "train": ("train", "training"),
-    "dev": ("dev", "val", "valid", "validation"),
-    "test": ("test", "testing"),
+_SPLIT_BY_SPELLING: dict[str, Split] = {
+    "train": "train",
+    "training": "train",
+    "dev": "dev",
+    "val": "dev",
+    "valid": "dev",
+    "validation": "dev",
+    "test": "test",
+    "testing": "test",
 }
-_SPLIT_BY_SPELLING = {word: split for split, words in _SPELLINGS.items() for word in words}
 
 
 def parse_split(text: str) -> Split | None:

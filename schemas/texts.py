@@ -1,7 +1,7 @@
-"""When two texts are the same to the model, and how many it cuts short.
+"""Decides when two texts are the same to the model, and counts those that it truncates.
 
-The build has no tokenizer, since shards fit any backbone. It relies on what CLIP's does first:
-it mends typography and HTML entities, ignores letter case, and never joins two words.
+The build has no tokenizer, since shards fit any backbone. It relies on what CLIP's tokenizer does
+first: it repairs typography and HTML entities, ignores letter case, and never joins two words.
 """
 
 import html
@@ -9,15 +9,18 @@ import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
-KEPT_TOKENS = 75  # of a text, between CLIP's start and end marks
-NEEDS_MENDING = r"[^ -%'-~]"  # anything but printable ASCII, and the & of an HTML entity
-_needs_mending = re.compile(NEEDS_MENDING).search
+KEPT_TOKENS = 75  # CLIP's context of 77 tokens, less the start and end tokens
+# Matches what cleaning may change: anything but printable ASCII, and the & of an HTML entity.
+NEEDS_MENDING = r"[^ -%'-~]"
+_needs_cleaning = re.compile(NEEDS_MENDING).search
+# CLIP's pre-tokenizer: a contraction, a run of letters, one digit, or a run of punctuation.
 _WORD = re.compile(r"'(?:s|t|re|ve|m|ll|d)|[^\W\d_]+|\d|(?:[^\s\w]|_)+")
-_TOKEN_AT_WORST = re.compile(rb"[a-z]{2}|.")
+_WORST_CASE_TOKEN = re.compile(rb"[a-z]{2}|.")
 
 
-def _cleaned(text: str) -> str:
-    if _needs_mending(text):
+def _clean(text: str) -> str:
+    """Returns the text as CLIP's tokenizer cleans it, apart from white space."""
+    if _needs_cleaning(text):
         import ftfy
 
         text = html.unescape(html.unescape(ftfy.fix_text(text)))
@@ -25,35 +28,39 @@ def _cleaned(text: str) -> str:
 
 
 def words(text: str) -> list[str]:
-    """As CLIP's tokenizer first splits it, into words, digits and marks: a token or more each."""
-    return _WORD.findall(_cleaned(text))
+    """Splits a text as CLIP's tokenizer does before BPE. Each part becomes one token or more."""
+    return _WORD.findall(_clean(text))
 
 
 def text_key(text: str) -> str:
-    """Equal for texts that differ only in case, spacing or typography, or after 75 `words`."""
-    text = _cleaned(text)
+    """Returns a key that ignores case, spacing, typography, and all after the first 75 `words`."""
+    text = _clean(text)
     return "".join(_WORD.findall(text)[:KEPT_TOKENS] if len(text) > KEPT_TOKENS else text.split())
 
 
 def split_key(text: str) -> str:
-    """The start of `text_key` that the model sees even if its words are rare, and so many tokens.
+    """Returns the start of `text_key` that the model sees even in the worst case.
 
-    It allows a token for every two letters, and one for every other byte.
+    A rare word takes many tokens, so this allows one for every two letters, and one for each other
+    byte. Graphs are split by this key, so that texts which may look alike share a split.
     """
-    tokens = _TOKEN_AT_WORST.findall(text_key(text).encode())
+    tokens = _WORST_CASE_TOKEN.findall(text_key(text).encode())
     return b"".join(tokens[:KEPT_TOKENS]).decode(errors="ignore")
 
 
 def may_be_cut(text: str) -> bool:
-    """A token is at least one byte."""
+    """Returns whether a tokenizer could truncate the text, given that a token is a byte or more."""
     return len(text.encode()) > KEPT_TOKENS
 
 
 def count_cut(
     texts: Iterable[str], tokenize: Callable[[str], Sequence[Hashable]], limit: int = KEPT_TOKENS
 ) -> tuple[int, int]:
-    """How many distinct texts have over `limit` tokens, and how many then equal another."""
+    """Returns how many distinct texts are truncated, and how many of those then equal another.
+
+    A text is truncated if it has over `limit` tokens.
+    """
     distinct = {tuple(tokens) for tokens in map(tokenize, texts) if len(tokens) >= limit}
-    starts = Counter(tokens[:limit] for tokens in distinct)
-    cut = [tokens for tokens in distinct if len(tokens) > limit]
-    return len(cut), sum(starts[tokens[:limit]] > 1 for tokens in cut)
+    texts_per_prefix = Counter(tokens[:limit] for tokens in distinct)
+    truncated = [tokens[:limit] for tokens in distinct if len(tokens) > limit]
+    return len(truncated), sum(texts_per_prefix[prefix] > 1 for prefix in truncated)

@@ -1,4 +1,4 @@
-"""JSON files that state their format version."""
+"""Reads and writes JSON files that state their format version, as manifests and checkpoints do."""
 
 from typing import TypeVar
 
@@ -11,10 +11,16 @@ T = TypeVar("T")
 
 
 class _Header(msgspec.Struct):
+    """The one field that every version has."""
+
     format_version: int
 
 
 def read_versioned(url: str, kind: type[T], newest: int) -> T:
+    """Reads a JSON file as `kind`, unless its format version is above `newest`.
+
+    The version is read first, so that a newer file is not reported as a damaged one.
+    """
     data = storage.read_bytes(url)
     try:
         version = msgspec.json.decode(data, type=_Header).format_version
@@ -29,8 +35,10 @@ def read_versioned(url: str, kind: type[T], newest: int) -> T:
 
 
 def encode_json(value: object) -> bytes:
+    """Returns the value as indented JSON."""
     return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
 
 
 def write_json(url: str, value: object) -> None:
+    """Writes the value as indented JSON, atomically."""
     storage.write_bytes(url, encode_json(value))

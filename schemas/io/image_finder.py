@@ -1,10 +1,20 @@
-"""Finds the images that a user's table names."""
+"""Finds the image files that the cells of a user's table name.
+
+A cell may hold any of these:
+
+- a file's path within the folder of images, such as sku1/main.jpg;
+- a *suffix* of that path, made of whole parts, such as main.jpg, if only one file ends so;
+- an absolute path, or one that starts with ../, to a file on this machine;
+- with --images, a longer path from another machine, such as C:/pics/sku1/main.jpg. Its *prefix*,
+  C:/pics/, is dropped, unless the other cells show that it matters.
+"""
 
 import posixpath
 import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from schemas.io import storage
 from schemas.io.files import File
@@ -12,105 +22,140 @@ from schemas.io.folders import Folder, depth, without_copies
 from schemas.io.images import looks_like_image
 
 _ABSOLUTE = re.compile(r"/|~|[a-z]+:/", re.IGNORECASE)  # also C:/ and https:/
-Match = tuple[list[File], str]  # the files that a path may mean, and the start of it left unused
+
+
+class _Match(NamedTuple):
+    files: list[File]  # those that a path may mean; more than one makes it ambiguous
+    prefix: str = ""  # the start of the path that was dropped to match them
 
 
 def find_images(
-    cells: Iterable[str], url: str, folder: Callable[[], Folder], has_flag: bool
+    cells: Iterable[str], url: str, list_folder: Callable[[], Folder], has_flag: bool
 ) -> dict[str, File | str]:
-    """Each cell's file below the folder at `url`, or why there is none.
+    """Returns, for each cell, its file or a message that says why there is none.
 
-    A cell is the end of one file's path. If the folder came from --images (`has_flag`), it may
-    also be a longer path, from another machine, that ends with the file's.
+    `url` is the folder of images, and `has_flag` says whether --images named it.
+    `list_folder` is called only if need be, since a table of absolute paths may lie at the top of
+    a whole disk.
     """
-    paths = {c: posixpath.normpath(c.removeprefix("file://").replace("\\", "/")) for c in cells}
-    here = {path: file for path in set(paths.values()) if (file := _outside(path, url))}
-    matches: dict[str, Match] = {}
-    # The folder is listed only if need be: a table of absolute paths may lie at the top of a disk.
-    if left := {path for path in paths.values() if has_flag or path not in here}:
-        loose = {file.name.partition("/")[2]: file for file in (*folder().files, *folder().hidden)}
-        matches = {path: ([loose[path]], "") for path in left if path in loose}
-        if left := left - set(matches):
-            # Far below a table there may be the huge tars of other data sets.
-            opens_all = has_flag or not any(map(looks_like_image, loose))
-            packed = folder().in_tars(lambda tar: opens_all or depth(tar) <= 1)
-            index = _Index(without_copies([*folder().files, *packed])[0])
-            matches |= {path: found for path in left if (found := index.match(path, has_flag))}
-    doubtful: set[str] = set()
+    paths = {
+        cell: posixpath.normpath(cell.removeprefix("file://").replace("\\", "/")) for cell in cells
+    }
+    distinct = set(paths.values())
+    candidates = {path: [file] for path in distinct if (file := _outside_folder(path, url))}
+    # The folder of --images wins even over a path that exists on this machine.
+    if to_match := distinct if has_flag else distinct - candidates.keys():
+        candidates |= _match_in_folder(to_match, list_folder(), has_flag)
+
+    def resolve(cell: str, path: str) -> File | str:
+        match candidates.get(path):
+            case [file]:
+                return file
+            case [first, second, *_]:
+                return f"{cell} could be {first.name} or {second.name}"
+            case _ if _ABSOLUTE.match(path) and not has_flag:
+                return f"the image {cell} is missing; name its folder with --images"
+            case _:
+                return f"the image {cell} is missing"
+
+    return {cell: resolve(cell, path) for cell, path in paths.items()}
+
+
+def _outside_folder(path: str, url: str) -> File | None:
+    """Returns the file at a path that is absolute or leads out of the folder, if it exists."""
+    file_url = posixpath.join(url, path)
+    leads_outside = path.startswith(("/", "../")) and "\0" not in path
+    return File.at(file_url) if leads_outside and storage.exists(file_url) else None
+
+
+def _match_in_folder(paths: set[str], folder: Folder, has_flag: bool) -> dict[str, list[File]]:
+    """Returns the files that each path may mean. Paths that match none are left out."""
+    # Most tables hold exact paths, which need no index, and no tar to be opened.
+    by_path = {file.name.partition("/")[2]: file for file in (*folder.files, *folder.hidden)}
+    matches = {path: _Match([by_path[path]]) for path in paths if path in by_path}
+    if inexact := paths - matches.keys():
+        # Far below a table there may be the huge tars of other data sets.
+        open_all_tars = has_flag or not any(map(looks_like_image, by_path))
+        packed = folder.in_tars(lambda tar: open_all_tars or depth(tar) <= 1)
+        index = _PathIndex(without_copies([*folder.files, *packed])[0])
+        matches |= {path: match for path in inexact if (match := index.find(path, has_flag))}
     if matches:
-        doubtful = _doubtful(matches, _plain(folder().name))
-        _note_unnamed(folder(), {file for files, _ in matches.values() for file in files})
-
-    def outcome(cell: str, path: str) -> File | str:
-        files = [] if path in doubtful else matches.get(path, ([], ""))[0]
-        if len(files) > 1:
-            return f"{cell} could be {files[0].name} or {files[1].name}"
-        hint = "; name its folder with --images" * bool(_ABSOLUTE.match(path) and not has_flag)
-        return files[0] if files else here.get(path) or f"the image {cell} is missing{hint}"
-
-    return {cell: outcome(cell, path) for cell, path in paths.items()}
+        _note_unnamed_images(folder, {file for match in matches.values() for file in match.files})
+    return _without_doubtful(matches, _fold_case(folder.name))
 
 
-def _note_unnamed(folder: Folder, named: set[File]) -> None:
-    images = without_copies(file for file in folder.files if looks_like_image(file.name))[0]
-    if others := [file.name for file in images if file not in named]:
-        folder.note(f"Not reading {len(others):,} images that no row names, such as {others[0]}")
+def _note_unnamed_images(folder: Folder, named: set[File]) -> None:
+    images, _ = without_copies(file for file in folder.files if looks_like_image(file.name))
+    if unnamed := [file.name for file in images if file not in named]:
+        folder.note(f"Not reading {len(unnamed):,} images that no row names, such as {unnamed[0]}")
 
 
-def _outside(path: str, url: str) -> File | None:
-    place = posixpath.join(url, path)
-    is_outside = path.startswith(("/", "../")) and "\0" not in path
-    return File.at(place) if is_outside and storage.exists(place) else None
-
-
-class _Index:
-    """Files by each ending of their path, so that a look-up does not depend on their number."""
+class _PathIndex:
+    """Files by their path and by each suffix of it, so that a look-up takes constant time."""
 
     def __init__(self, files: Iterable[File]) -> None:
-        self._whole, self._endings = (defaultdict[str, list[File]](list) for _ in range(2))
+        self._by_path: dict[str, list[File]] = defaultdict(list)  # the path within the folder
+        self._by_suffix: dict[str, list[File]] = defaultdict(list)
         for file in files:
-            names = set(map(_plain, (file.name, file.unpacked_name, file.name_beside_archive)))
-            # photos.zip often holds photos/, which is no part of the table's paths.
+            # A table may name a member of an archive as it is, or as it would be once unpacked.
+            names = set(map(_fold_case, (file.name, file.unpacked_name, file.name_beside_archive)))
+            # photos.zip often holds photos/, so photos/photos/1.jpg is also photos/1.jpg.
             names |= {re.sub(r"^([^/]+/)\1", r"\1", name) for name in names}
-            for name in {name.partition("/")[2] or name for name in names}:
-                self._whole[name].append(file)
-            for ending in {ending for name in names for ending in _endings(name)}:
-                self._endings[ending].append(file)
+            for path in {name.partition("/")[2] or name for name in names}:
+                self._by_path[path].append(file)
+            for suffix in {suffix for name in names for suffix in _suffixes(name)}:
+                self._by_suffix[suffix].append(file)
 
-    def match(self, path: str, may_be_longer: bool) -> Match | None:
-        plain = _plain(path)
-        for ending in _endings(plain) if may_be_longer else [plain]:
-            if files := self._whole.get(ending):
-                same_case = [f for f in files if f.name.endswith(path[-len(ending) :])]
-                return same_case or files, plain.removesuffix(ending)
-            if ending == plain and (files := self._endings.get(plain)):
-                same_case = [f for f in files[:3] if f.name.endswith(path)]
-                return (same_case if len(files) == 2 and same_case else files[:2]), ""
+    def find(self, path: str, may_drop_prefix: bool) -> _Match | None:
+        """Looks for a file with this path, then one that ends with it, then one that it ends with.
+
+        Letter case only decides between files that match equally well without it.
+        """
+        folded = _fold_case(path)
+        for suffix in _suffixes(folded) if may_drop_prefix else [folded]:  # the longest first
+            if files := self._by_path.get(suffix):
+                same_case = [file for file in files if file.name.endswith(path[-len(suffix) :])]
+                return _Match(same_case or files, folded.removesuffix(suffix))
+            if suffix == folded and (files := self._by_suffix.get(folded)):
+                # Thousands of files may share a name. Two are enough to report the ambiguity.
+                same_case = [file for file in files[:2] if file.name.endswith(path)]
+                return _Match(same_case if len(files) == 2 and same_case else files[:2])
         return None
 
 
-def _doubtful(matches: dict[str, Match], folder_name: str) -> set[str]:
-    """Paths that match only if a part that matters is dropped.
+def _without_doubtful(matches: dict[str, _Match], folder_name: str) -> dict[str, list[File]]:
+    """Returns the files of each match, unless other rows show that its dropped prefix matters.
 
-    /old/sku7/main.jpg is not main.jpg where other rows put the folder at /old/. /old/train/1.jpg is
-    not in val/ where others put that at /old/val/. cats/1.jpg and dogs/1.jpg are not both 1.jpg.
+    - cats/1.jpg and dogs/1.jpg are not both 1.jpg.
+    - /old/sku7/main.jpg is not main.jpg if other rows put the folder at /old/.
+    - /old/train/1.jpg is not in the folder val/ if other rows put that at /old/val/.
     """
-    starts = {(start, bool(_ABSOLUTE.match(path))) for path, (_, start) in matches.items()}
-    claims = Counter(file for file, start in {(m[0][0], m[1]) for m in matches.values()} if start)
+    # Where the rows put the folder. Absolute and relative paths say nothing about each other.
+    prefixes = {(match.prefix, bool(_ABSOLUTE.match(path))) for path, match in matches.items()}
+    uses = {(match.files[0], match.prefix) for match in matches.values() if match.prefix}
+    prefixes_per_file = Counter(file for file, _ in uses)
+
+    def is_doubtful(path: str, match: _Match) -> bool:
+        parents = {match.prefix.removesuffix(end) for end in _suffixes(match.prefix) if end}
+        alternatives = parents | {f"{parent}{folder_name}/" for parent in parents}
+        return prefixes_per_file[match.files[0]] > 1 or any(
+            (prefix, bool(_ABSOLUTE.match(path))) in prefixes
+            for prefix in alternatives - {match.prefix}
+        )
+
     return {
-        path
-        for path, (files, start) in matches.items()
-        for shorter in (start.removesuffix(ending) for ending in _endings(start) if ending)
-        for rival in {shorter, f"{shorter}{folder_name}/"} - {start}
-        if (rival, bool(_ABSOLUTE.match(path))) in starts or claims[files[0]] > 1
+        path: match.files
+        for path, match in matches.items()
+        if not (match.prefix and is_doubtful(path, match))
     }
 
 
-def _endings(path: str) -> list[str]:
-    """a/b/c, then b/c, then c."""
+def _suffixes(path: str) -> list[str]:
+    """Returns a/b/c, b/c and c for a/b/c."""
     parts = path.split("/")
     return ["/".join(parts[first:]) for first in range(len(parts))]
 
 
-def _plain(name: str) -> str:
+def _fold_case(name: str) -> str:
+    """Returns the name in lower case and in one Unicode form, since macOS stores accents apart."""
     return unicodedata.normalize("NFC", name).lower()

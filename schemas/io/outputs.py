@@ -1,4 +1,4 @@
-"""A command replaces a file only if the file itself shows that this package wrote it."""
+"""Protects users' files: a command replaces only a file that shows that this package wrote it."""
 
 from collections.abc import Callable
 
@@ -7,6 +7,7 @@ from schemas.io import storage
 
 
 def not_ours(url: str) -> UserError:
+    """Returns the error for a file that has the name of an output, but that we did not write."""
     return UserError(
         f"{url} is in the way: nothing shows that knowledge-clip wrote it as it now is. "
         "Move or delete it, or choose another output."
@@ -14,7 +15,7 @@ def not_ours(url: str) -> UserError:
 
 
 def check_replaceable(url: str, is_ours: Callable[[str], bool]) -> None:
-    """Refuses what is no file, and a file with content that `is_ours` does not recognise."""
+    """Raises UserError unless `url` is free, an empty file, or a file that `is_ours` accepts."""
     fs, path = storage.locate(url)
     if storage.exists(url):
         require(fs.isfile(path), f"{url} is a folder or a device. Give the name of a file.")

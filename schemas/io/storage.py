@@ -1,4 +1,7 @@
-"""Reading and writing at a path or an fsspec URL."""
+"""Reads and writes files. Every `url` is a local path, or an fsspec URL such as s3://bucket/key.
+
+Other processes write to the same places, so look-ups bypass fsspec's cache of listings.
+"""
 
 import errno
 import hashlib
@@ -14,18 +17,20 @@ from fsspec.implementations.local import LocalFileSystem
 
 from schemas.errors import UserError
 
-PARTIAL = ".knowledge-clip-partial-"  # starts the name of a draft
+PARTIAL = ".knowledge-clip-partial-"  # starts the name of the temporary folder of an `atomic_write`
 
 
 def locate(url: str) -> tuple[AbstractFileSystem, str]:
-    """The file system, and the path in it. fsspec would take a "::" in a name for a URL chain."""
+    """Returns the file system of a URL, and the path within it."""
     if "::" not in url or "://" in url.partition("::")[2]:
         return url_to_fs(url)
+    # The "::" is part of a file name, but fsspec would take it for a chain of URLs.
     fs = filesystem(split_protocol(url)[0] or "file")
     return fs, fs._strip_protocol(url)
 
 
 def absolute(url: str) -> str:
+    """Returns an absolute path or a full URL, with no slash at the end."""
     fs, path = locate(url)
     return fs.unstrip_protocol(path).removeprefix("file://").rstrip("/")
 
@@ -40,12 +45,12 @@ def is_local(url: str) -> bool:
 
 def exists(url: str) -> bool:
     fs, path = locate(url)
-    fs.invalidate_cache()  # other processes write here too
+    fs.invalidate_cache()
     return fs.exists(path)
 
 
 def size(url: str) -> int | None:
-    """None if there is no such file."""
+    """Returns the size of a file in bytes, or None if there is no such file."""
     fs, path = locate(url)
     fs.invalidate_cache()
     try:
@@ -55,6 +60,7 @@ def size(url: str) -> int | None:
 
 
 def list_names(url: str) -> list[str]:
+    """Returns the sorted names directly within a folder, or none if there is no such folder."""
     fs, path = locate(url)
     fs.invalidate_cache()
     if not fs.isdir(path):
@@ -63,34 +69,35 @@ def list_names(url: str) -> list[str]:
 
 
 def remove(url: str) -> None:
+    """Removes a file or a whole folder, if it exists."""
     fs, path = locate(url)
     with suppress(FileNotFoundError):
         fs.rm(path, recursive=True)
 
 
 def remove_file(url: str) -> None:
-    """Never a folder, and never by a pattern."""
+    """Removes one file, if it exists. Unlike `remove`, it takes no folder and expands no glob."""
     fs, path = locate(url)
     with suppress(FileNotFoundError):
         fs.rm_file(path)
 
 
 def remove_drafts(url: str) -> None:
-    """What a killed `atomic_write` left in this folder. The caller must be its only writer."""
+    """Removes what a killed `atomic_write` left in a folder. The caller must be its only writer."""
     for name in list_names(url):
         if name.startswith(PARTIAL):
             remove(join(url, name))
 
 
 def remove_if_empty(url: str) -> None:
-    """A bucket has no empty folders."""
+    """Removes a local folder if it is empty. A bucket has no empty folders."""
     if is_local(url):
         with suppress(OSError):
             os.rmdir(locate(url)[1])
 
 
 def move(url: str, target: str) -> None:
-    """Within one file system."""
+    """Moves a file within one file system."""
     fs, path = locate(url)
     if is_local(url):
         fs.makedirs(locate(target)[1].rpartition("/")[0], exist_ok=True)
@@ -101,13 +108,14 @@ def move(url: str, target: str) -> None:
 
 
 def sha256(url: str) -> str:
+    """Returns the SHA-256 of a file in hexadecimal, without holding the file in memory."""
     fs, path = locate(url)
     with fs.open(path, "rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def read_bytes(url: str, start: int | None = None, end: int | None = None) -> bytes:
-    """The whole file, or a range of under 2 GB."""
+    """Returns a whole file, or its bytes from `start` to `end`, which must be under 2 GB."""
     fs, path = locate(url)
     if not isinstance(fs, LocalFileSystem):
         return fs.cat_file(path, start=start, end=end)
@@ -122,7 +130,10 @@ def read_bytes(url: str, start: int | None = None, end: int | None = None) -> by
 
 @contextmanager
 def wrap_disk_full(path: str | Path) -> Iterator[None]:
-    """A write that finds no room does not say where, and a run writes to several disks."""
+    """Turns a full disk or quota into a UserError that names `path`.
+
+    The system's own error does not say where, and a run writes to several disks.
+    """
     try:
         yield
     except OSError as error:
@@ -133,16 +144,15 @@ def wrap_disk_full(path: str | Path) -> Iterator[None]:
 
 @contextmanager
 def atomic_write(url: str, durable: bool = True) -> Iterator[Path]:
-    """Yields a local path to write. The file appears at `url` whole, or not at all.
+    """Yields a local path to write a draft to. The file then appears at `url` whole, or not at all.
 
     If `durable`, that holds through a power cut too, at the cost of waiting for the disk.
     """
     fs, path = locate(url)
-    folder = None
+    folder = None  # of a local file; the draft of an upload goes to the system's temporary folder
     if is_local(url):
         path = os.path.realpath(path)  # a link stays, and leads to the new file
         folder = os.path.dirname(path)
-    if folder:
         os.makedirs(folder, exist_ok=True)
     with (
         wrap_disk_full(path if folder else tempfile.gettempdir()),
@@ -150,15 +160,16 @@ def atomic_write(url: str, durable: bool = True) -> Iterator[Path]:
     ):
         draft = Path(scratch, "file")
         yield draft
-        if folder and durable:
-            with draft.open("rb+") as file:
-                os.fsync(file.fileno())
         if folder:
+            if durable:
+                with draft.open("rb+") as file:
+                    os.fsync(file.fileno())
             os.replace(draft, path)
         else:
             fs.put_file(str(draft), path)
 
 
 def write_bytes(url: str, data: bytes, durable: bool = True) -> None:
+    """Writes a whole file with `atomic_write`."""
     with atomic_write(url, durable) as draft:
         draft.write_bytes(data)

@@ -1,6 +1,6 @@
-"""How every command starts.
+"""Parses and checks the flags of a command.
 
-A command imports torch, Beam and its own work only after its flags, so that --help is quick.
+A command parses its flags before it imports torch, Beam or its own work, so that --help is quick.
 """
 
 import gc
@@ -16,37 +16,60 @@ from schemas.runtime import allocator
 
 T = TypeVar("T")
 
+# Options for tyro: a nested field is --steps and not --spec.steps, and no flag takes "None".
 FLAT = (tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone)
+# Annotates a field called `sources`, so that --source is accepted too.
 SOURCES_FLAG = tyro.conf.arg(aliases=["--source"])
 
 
 def parse(command: Callable[..., T], argv: list[str] | None, description: str | None) -> T:
+    """Calls a dataclass or function with the flags in `argv`, or in `sys.argv` if it is None."""
     return tyro.cli(command, args=argv, description=description, config=FLAT)
 
 
-def check_headings(words: Sequence[str], roles: Sequence[str]) -> None:
-    """Checks the role=heading words of --columns."""
-    given = [word.partition("=") for word in words]
-    for word, (role, _, heading) in zip(words, given, strict=True):
+def check_headings(columns: Sequence[str], roles: Sequence[str]) -> None:
+    """Checks that each value of --columns is ROLE=HEADING, and that no role is given twice."""
+    given_roles = [column.partition("=")[0] for column in columns]
+    for column in columns:
+        role, _, heading = column.partition("=")
         require(
-            heading and role in roles and sum(other[0] == role for other in given) == 1,
-            f"--columns {word} must be ROLE=HEADING, once for a role of: {', '.join(roles)}.",
+            heading and role in roles and given_roles.count(role) == 1,
+            f"--columns {column} must be ROLE=HEADING, once for a role of: {', '.join(roles)}.",
         )
 
 
-def refuse_ignored(options: Any, uses: Mapping[str, Sequence[str]], now: Collection[str]) -> None:
-    """Refuses a flag that was changed from its default, if none of its `uses` is at hand `now`."""
-    for flag in (flag for flag in fields(options) if flag.name in uses):
+def refuse_ignored(config: Any, uses: Mapping[str, Sequence[str]], active: Collection[str]) -> None:
+    """Raises UserError for a flag that was changed from its default, but would have no effect.
+
+    `uses` maps a field of the dataclass `config` to the sources or tasks that read it. `active`
+    names the sources or tasks of this run.
+    """
+    for flag in fields(config):
+        if flag.name in uses and getattr(config, flag.name) != flag.default:
+            require(
+                any(use in active for use in uses[flag.name]),
+                f"--{flag.name.replace('_', '-')} would be ignored: it is only for "
+                f"{' or '.join(uses[flag.name])}.",
+            )
+
+
+def require_at_least(config: object, minimum: int, *names: str) -> None:
+    """Raises UserError if one of the named fields is below `minimum`. None passes."""
+    for name in names:
+        value = getattr(config, name)
         require(
-            getattr(options, flag.name) == flag.default or set(uses[flag.name]) & set(now),
-            f"--{flag.name.replace('_', '-')} would be ignored: it is only for "
-            f"{' or '.join(uses[flag.name])}.",
+            value is None or value >= minimum,
+            f"--{name.replace('_', '-')} must be at least {minimum}.",
         )
 
 
 @contextmanager
 def heavy_imports() -> Iterator[None]:
-    """Readies the process for heavy work, and rests the collector, which costs imports a third."""
+    """Pauses garbage collection during large imports, where it would take a third of the time.
+
+    The imported objects are then frozen, so that later collections skip them. Since heavy work
+    follows, this also tunes malloc to reuse buffers.
+    """
     allocator.reuse_buffers()
     gc.collect()
     gc.disable()
@@ -55,10 +78,3 @@ def heavy_imports() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
-
-
-def require_at_least(options: object, least: int, *names: str) -> None:
-    for name in names:
-        value = getattr(options, name)
-        flag = name.replace("_", "-")
-        require(value is None or value >= least, f"--{flag} must be at least {least}.")

@@ -1,4 +1,8 @@
-"""Every random choice is a hash of the seed and an id, so it depends on nothing else."""
+"""Stable hashes, which take the place of random numbers.
+
+Every random choice is a hash of the seed and an id. It therefore does not depend on the order of
+the work, or on the number of workers.
+"""
 
 from collections.abc import Iterable
 from dataclasses import astuple, is_dataclass
@@ -28,7 +32,8 @@ def _field_values(value: object) -> object:
     if type(value) in _SCALAR_TYPES:
         return value
     if isinstance(value, tuple | list):
-        return (tuple if isinstance(value, tuple) else list)(map(_field_values, value))
+        items = map(_field_values, value)
+        return tuple(items) if isinstance(value, tuple) else list(items)
     if isinstance(value, Struct):
         return _field_values(structs.astuple(value))
     if is_dataclass(value) and not isinstance(value, type):
@@ -44,7 +49,10 @@ def hash_each(values: Iterable[str | int], *salt: str | int) -> Hashes:
 
 
 def mix(values: NDArray[np.integer], salt: int | Hashes) -> Hashes:
-    """A hash of each value with its salt (SplitMix64's output function), for millions at once."""
+    """Returns a hash of each value with its salt, which is one for all or one for each.
+
+    This is SplitMix64's output function, which NumPy computes for millions of values at once.
+    """
     x = values.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.asarray(salt, np.uint64)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -52,4 +60,5 @@ def mix(values: NDArray[np.integer], salt: int | Hashes) -> Hashes:
 
 
 def permutation(count: int, *salt: object) -> NDArray[np.intp]:
+    """Returns the numbers below `count` in a random order that depends only on `salt`."""
     return np.argsort(mix(np.arange(count), stable_hash(*salt)))

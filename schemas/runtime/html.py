@@ -1,4 +1,7 @@
-"""Self-contained HTML pages. Users' text is escaped, and a page may load and run nothing."""
+"""Writes self-contained HTML pages.
+
+Users' text is escaped, and the pages' content security policy lets them load and run nothing.
+"""
 
 import base64
 from importlib.resources import files
@@ -12,13 +15,14 @@ from schemas.io.outputs import check_replaceable
 
 
 def check_page_path(url: str) -> None:
-    """Refuses a file that is not one of our pages. Each starts as page.html does."""
+    """Raises UserError if the file at `url` is not one of our pages, which start like page.html."""
     layout = (files("schemas.runtime") / "templates/page.html").read_bytes()
     start = layout.partition(b"<title>")[0]
     check_replaceable(url, lambda url: storage.read_bytes(url, 0, len(start)) == start)
 
 
 def write_page(url: str, package: str, template: str, **content: object) -> None:
+    """Renders a Jinja template from the `templates` folder of `package`, and writes the page."""
     check_page_path(url)
     loader = ChoiceLoader([PackageLoader(package), PackageLoader("schemas.runtime")])
     environment = Environment(
@@ -28,4 +32,5 @@ def write_page(url: str, package: str, template: str, **content: object) -> None
 
 
 def inline_image(pixels: Pixels) -> str:
-    return "data:image/jpeg;base64," + base64.b64encode(jpeg8_encode(pixels, 85)).decode()
+    """Returns the image as a data URL, for the `src` of an `<img>`."""
+    return "data:image/jpeg;base64," + base64.b64encode(jpeg8_encode(pixels, level=85)).decode()

@@ -1,4 +1,4 @@
-"""Work in threads, for libraries that release the GIL."""
+"""Runs work in threads, which pays for libraries that release the GIL."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -11,23 +11,25 @@ U = TypeVar("U")
 
 
 def prefetch(items: Iterable[T]) -> Iterator[T]:
-    """Another thread makes the next item while the caller works on this one."""
+    """Yields the items, while another thread makes the next one ahead of time."""
     iterator = iter(items)
     with ThreadPoolExecutor(1) as thread:
-        coming: Future[list[T]] = thread.submit(list, islice(iterator, 1))
-        while ready := coming.result():
-            coming = thread.submit(list, islice(iterator, 1))
+        # Each result is a list of one item, or an empty list at the end.
+        upcoming: Future[list[T]] = thread.submit(list, islice(iterator, 1))
+        while ready := upcoming.result():
+            upcoming = thread.submit(list, islice(iterator, 1))
             yield ready.pop()
 
 
 def parallel_map(work: Callable[[T], U], items: Iterable[T], threads: int) -> Iterator[tuple[T, U]]:
-    """Each item with its result, in order. Unlike a pool's `map`, it holds only a few at once."""
+    """Yields each item with `work(item)`, in order.
+
+    Unlike a pool's `map`, it reads only eight items a thread ahead, so its memory is bounded.
+    """
     with ThreadPoolExecutor(threads) as pool:
-        running: deque[tuple[T, Future[U]]] = deque()
-        for item in items:
-            running.append((item, pool.submit(work, item)))
-            if len(running) > 8 * threads:
-                item, result = running.popleft()
-                yield item, result.result()
-        for item, result in running:
-            yield item, result.result()
+        submissions = ((item, pool.submit(work, item)) for item in items)
+        running = deque(islice(submissions, 8 * threads))
+        while running:
+            running.extend(islice(submissions, 1))  # one in for each one out
+            item, future = running.popleft()
+            yield item, future.result()
