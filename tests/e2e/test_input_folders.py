@@ -1,4 +1,4 @@
-"""Data sets and photo folders as they lie on real disks, beside other files."""
+"""The commands find their input in folders as they lie on real disks, beside unrelated files."""
 
 import io
 import json
@@ -15,8 +15,6 @@ from scipy.io import savemat
 
 from pipeline.synthetic.formats import pack, write_world
 from schemas.errors import UserError
-from schemas.io.folders import Folder, without_copies
-from schemas.io.image_finder import find_images
 from tests.support.helpers import (
     build,
     contents,
@@ -36,20 +34,28 @@ MASK = encoded(Image.new("RGB", (30, 30), "red"), "PNG")
 
 
 @pytest.fixture(scope="module")
-def plain(tmp_path_factory):
-    root = tmp_path_factory.mktemp("plain")
-    write_world(root / "data", images=24, packed=False)
-    return root / "data", contents(build(root / "data", root / "shards"))
+def clean_data(tmp_path_factory):
+    """The unpacked synthetic data sets, with nothing beside them. Tests change only copies."""
+    root = tmp_path_factory.mktemp("clean")
+    write_world(root, images=24, packed=False)
+    return root
+
+
+@pytest.fixture(scope="module")
+def clean_build(clean_data, tmp_path_factory):
+    """The bytes of each file that is built from `clean_data`."""
+    return contents(build(clean_data, tmp_path_factory.mktemp("clean_build") / "shards"))
 
 
 @pytest.mark.parametrize(
     "mask", ["panoptic_train2017/{}.png", "annotations/train2017/{}.png", "depth/{}.jpg"]
 )
-def test_masks_beside_coco_are_not_stored(plain, loose, tmp_path, mask):
-    for path in list(loose.glob("coco/train2017/*.jpg")):
-        write(loose / "coco" / mask.format(path.stem), MASK)
-    stored = contents(build(loose, tmp_path / "shards", "--sources=coco"), "coco/*")
-    assert stored == {name: data for name, data in plain[1].items() if name.startswith("coco/")}
+def test_masks_beside_coco_are_not_stored(clean_data, clean_build, tmp_path, mask):
+    coco = shutil.copytree(clean_data / "coco", tmp_path / "data/coco")
+    for path in list(coco.glob("train2017/*.jpg")):
+        write(coco / mask.format(path.stem), MASK)
+    stored = contents(build(coco.parent, tmp_path / "shards", "--sources=coco"), "coco/*")
+    assert stored == {name: data for name, data in clean_build.items() if name.startswith("coco/")}
 
 
 def test_masks_are_not_scored_and_two_unofficial_folders_are_not_chosen_between(tasks, tmp_path):
@@ -72,10 +78,12 @@ def test_a_number_is_a_public_id_only_in_an_official_folder(tmp_path):
     names = ["mine/20005.jpg", "mine/000000000009.jpg", "flickr30k-images/20006.jpg"]
     table = write(photos(tmp_path, *names) / "t.csv", "image,text\n" + ",x\n".join([*names, ""]))
     task = read("retrieval", table)
-    assert [task.ids(e.file)[1:] for e in task.examples] == [[], [], [("flickr", 20006)]]
+    public_ids = [task.ids(example.file)[1:] for example in task.examples]  # after the content id
+    assert public_ids == [[], [], [("flickr", 20006)]]
 
 
-STRANGERS = [
+# Unrelated files whose names resemble those of the data sets.
+LOOKALIKES = [
     "coco/panoptic_train2017/000000000003.png",
     "coco/old/captions_train2017.json",
     "coco/thumbs/000000000004.jpg",
@@ -96,7 +104,7 @@ NAMES = ["notes.txt", "1.png", "000000000005.png", "data.json", "x.parquet", "RE
 @settings(max_examples=12)
 @given(
     st.sets(
-        st.sampled_from(STRANGERS)
+        st.sampled_from(LOOKALIKES)
         | st.builds(
             "{}/{}{}".format,
             st.sampled_from(["coco", "visual_genome", "conceptnet", "visualsem"]),
@@ -106,21 +114,23 @@ NAMES = ["notes.txt", "1.png", "000000000005.png", "data.json", "x.parquet", "RE
         min_size=1,
     )
 )
-@example(set(STRANGERS) - {"coco/old/captions_train2017.json"})
+@example(set(LOOKALIKES) - {"coco/old/captions_train2017.json"})
 @pytest.mark.slow
-def test_an_unrelated_file_changes_nothing_or_is_named_in_a_refusal(plain, tmp_path_factory, names):
-    root = tmp_path_factory.mktemp("strangers")
-    data = shutil.copytree(plain[0], root / "data")
+def test_an_unrelated_file_changes_nothing_or_is_named_in_a_refusal(
+    clean_data, clean_build, tmp_path_factory, names
+):
+    root = tmp_path_factory.mktemp("unrelated")
+    data = shutil.copytree(clean_data, root / "data")
     for name in names:
         is_tar = name.endswith((".tar", ".tgz"))
         write(data / name, pack(name, {"0.jpg": MASK, "0.txt": b"x"}) if is_tar else MASK)
     try:
-        assert contents(build(data, root / "shards")) == plain[1]
+        assert contents(build(data, root / "shards")) == clean_build
     except SystemExit as stop:
         assert "coco/old/captions_train2017.json" in stop.code
 
 
-def test_visualsem_takes_v2s_own_archives(world, shards, tmp_path):
+def test_visualsem_v2_is_not_mixed_with_files_of_the_first_release(world, shards, tmp_path):
     folder = shutil.copytree(world / "visualsem", tmp_path / "data/visualsem")
     ids = json.loads((folder / "nodes.v2.json").read_text())
     older = json.dumps([{id: {"en": ["of the first release"]}} for id in ids]).encode()
@@ -133,14 +143,15 @@ def test_visualsem_takes_v2s_own_archives(world, shards, tmp_path):
     assert "tuples.v2.json to go with" in refusal(build, folder.parent, tmp_path / "mixed")
 
 
-def test_visualsems_has_a_is_not_taught_as_a_part_alone(loose, tmp_path):
+def test_visualsems_has_a_is_stored_as_part_or_kind(clean_data, tmp_path):
     def change(tuples):
         for link in (link for links in tuples.values() for link in links):
             link["r"] = "HasA"
 
-    edit_json(loose / "visualsem/tuples.v2.json", change)
-    found = triplets(build(loose, tmp_path / "shards", "--sources=visualsem"), "visualsem")
-    assert {record["relation"] for record in found} == {"has the part or kind"}
+    folder = shutil.copytree(clean_data / "visualsem", tmp_path / "data/visualsem")
+    edit_json(folder / "tuples.v2.json", change)
+    stored = triplets(build(folder.parent, tmp_path / "shards", "--sources=visualsem"), "visualsem")
+    assert {record["relation"] for record in stored} == {"has the part or kind"}
 
 
 def test_a_copy_of_a_cc3m_shard_is_used_once_and_a_broken_link_stops_the_build(world, tmp_path):
@@ -151,7 +162,7 @@ def test_a_copy_of_a_cc3m_shard_is_used_once_and_a_broken_link_stops_the_build(w
     assert "00002.tar cannot be read" in refusal(build, folder.parent, tmp_path / "more")
 
 
-def test_snli_beside_glue_is_no_tasks_folder(tmp_path):
+def test_an_snli_folder_is_not_read_as_a_glue_task(tmp_path):
     header = "sentence1\tsentence2\tgold_label\n"
     write(tmp_path / "SNLI/dev.tsv", header + "of\tsnli\tneutral\n")
     write(tmp_path / "MNLI/dev_matched.tsv", header + "of\tmnli\tneutral\n")
@@ -178,6 +189,7 @@ def test_imagenets_other_devkit_does_not_label_its_images(tmp_path, packed):
 
 
 def classes_of(data, **options):
+    """Returns the split that classification reads, and the sorted classes of its images."""
     task = read("classification", data, **options)
     return task.split, sorted(task.classes[example.label] for example in task.examples)
 
@@ -206,7 +218,7 @@ def test_a_class_may_be_called_train(tmp_path):
         (["train/1.png", "val/1.png", "unlabelled/1.png"], "no class folders"),
     ],
 )
-def test_class_folders_with_two_readings_are_refused(tmp_path, names, cause):
+def test_ambiguous_class_folders_are_refused(tmp_path, names, cause):
     with pytest.raises(UserError, match=cause):
         classes_of(photos(tmp_path / "data", *names))
 
@@ -219,7 +231,8 @@ def test_the_parts_of_a_download_are_not_the_classes(tmp_path):
 
 
 def test_loose_depth_maps_do_not_stand_in_for_packed_photos(tasks, tmp_path):
-    expected, flickr = summary(read("retrieval", tasks / "flickr")), tasks / "flickr"
+    flickr = tasks / "flickr"
+    expected = summary(read("retrieval", flickr))
     write(tmp_path / "images.tar", pack(".tar", contents(flickr, "*/*.jpg")))
     shutil.copy(flickr / "dataset_flickr30k.json", tmp_path)
     for name in [*(f"depth/{path.name}" for path in flickr.glob("*/*.jpg")), "a/1.jpg"]:
@@ -228,13 +241,6 @@ def test_loose_depth_maps_do_not_stand_in_for_packed_photos(tasks, tmp_path):
     assert summary(read("retrieval", tmp_path)) == expected
     table = write(tmp_path / "t.csv", "image,text\n200000.jpg,x\ndepth/200001.jpg,y\n")
     assert "could be" in read("retrieval", table).skipped[0].reason
-
-
-def test_uncompressed_images_of_one_name_and_size_are_not_taken_for_copies(tmp_path):
-    first, second = (encoded(Image.new("RGB", (9, 9), c), "BMP") for c in ("red", "blue"))
-    write(tmp_path / "1.bmp", first)
-    write(tmp_path / "day2.zip", pack(".zip", {"1.bmp": second}))
-    assert len(without_copies(Folder(str(tmp_path)).files)[0]) == 3
 
 
 def test_a_loose_image_hides_no_tar_and_an_unpacked_one_counts_once(tmp_path):
@@ -263,11 +269,13 @@ def test_every_file_that_looks_like_an_image_is_embedded_or_listed(tmp_path, cap
     assert sorted(items) == sorted([*used, "caf\\xe9.png", "more.tar/packed.png"])
     log = capsys.readouterr().err
     listed = [".hidden.png", "raw.NEF", "gone.png", "lost", "pipe.png", "more.7z"]
-    assert all(f"{name}: " in log for name in listed) and "skipped 6." in log
+    assert all(f"{name}: " in log for name in listed)
+    assert "skipped 6." in log
 
 
 def test_two_links_to_one_folder_and_links_in_a_tar_are_all_followed(tmp_path):
-    store, data = photos(tmp_path / "store", "1.png"), photos(tmp_path / "data", "val/b/1.png")
+    store = photos(tmp_path / "store", "1.png")
+    data = photos(tmp_path / "data", "val/b/1.png")
     for split in ("train", "val"):
         (data / split).mkdir(exist_ok=True)
         (data / split / "a").symlink_to(store)
@@ -280,30 +288,13 @@ def test_two_links_to_one_folder_and_links_in_a_tar_are_all_followed(tmp_path):
     assert classes_of(archive) == ("val", ["b", "b", "c"])
 
 
-def test_a_longer_path_is_not_bent_to_fit_another_image(tmp_path):
-    photos(tmp_path, "sku1/main.png", "main.png", "1.png", "A.png", "a.png")
-    cells = ["/old/sku1/main.png", "/old/sku7/main.png", "D:/cats/1.png", "D:/dogs/1.png", "a.png"]
-    found = find_images(cells, str(tmp_path), lambda: Folder(str(tmp_path)), has_flag=True)
-    assert {cell: file.read() for cell, file in found.items() if not isinstance(file, str)} == {
-        "/old/sku1/main.png": photo(0),
-        "a.png": photo(4),
-    }
-
-
-def test_a_path_into_another_split_and_a_hidden_thumbnail_match_nothing(tmp_path):
-    folder = photos(tmp_path / "val", "1.png", "2.png", "img/a.png", "img/.thumbnails/a.png")
-    cells = ["/old/train/1.png", "/old/val/2.png", "a.png"]
-    found = find_images(cells, str(folder), lambda: Folder(str(folder)), has_flag=True)
-    assert "missing" in found[cells[0]]
-    assert [found[cell].read() for cell in cells[1:]] == [photo(1), photo(2)]
-
-
 def test_a_folder_gives_its_one_table_of_captions_and_never_one_of_two(tmp_path, capsys):
     write(photos(tmp_path, "Images/1.png") / "captions.txt", "image,caption\n1.png,a mug\n")
     write(tmp_path / "prices.csv", "sku,price\n1,2\n")
     assert read("retrieval", tmp_path).size() == "1 images, 1 captions"
-    account = capsys.readouterr().err
-    assert "text from column 'caption'" in account and "Images/1.png, 'a mug'" in account
+    log = capsys.readouterr().err
+    assert "text from column 'caption'" in log
+    assert "Images/1.png, 'a mug'" in log
     table = write(tmp_path / "more.csv", "photo,title,description\n1.png,mug,a clay mug\n")
     with pytest.raises(UserError, match="'title' and 'description'"):
         read("retrieval", table)

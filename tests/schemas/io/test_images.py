@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from PIL.ExifTags import Base as Tag
 from torchvision.transforms import CenterCrop, InterpolationMode, Resize
 
 from schemas.io.images import BadImage, fit, fit_exactly, open_image
@@ -20,9 +21,10 @@ def test_fit_is_clips_resize_and_crop(width, height, size):
         assert np.array_equal(fit_exactly(image, size), expected)
 
 
-def test_a_fitted_image_outlasts_the_next():
-    first, _ = (fit(Image.new("RGB", (9, 9), colour), 16) for colour in ("white", "black"))
-    assert (first == 255).all()
+def test_fit_returns_a_copy_that_the_next_call_does_not_overwrite():
+    white = fit(Image.new("RGB", (9, 9), "white"), 16)
+    fit(Image.new("RGB", (9, 9), "black"), 16)
+    assert (white == 255).all()
 
 
 def test_fit_stays_within_the_image_at_every_small_size():
@@ -51,15 +53,15 @@ def test_pixels_are_those_that_a_viewer_shows(image, kind, shown):
 
 
 @given(st.sampled_from(["JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP"]), st.data())
-def test_a_damaged_file_is_an_image_or_a_labelled_fault(kind, data):
+def test_a_damaged_file_decodes_or_raises_bad_image(kind, data):
     exif = Image.Exif()
-    exif[0x0112] = 6
+    exif[Tag.Orientation] = 6
     file = bytearray(encoded(Image.linear_gradient("L").resize((24, 16)), kind, exif=exif))
     file[data.draw(st.integers(0, min(len(file), 200) - 1))] = data.draw(st.integers(0, 255))
     try:
         assert fit(open_image(bytes(file)), 16).shape == (16, 16, 3)
-    except BadImage as fault:
-        assert str(fault) in ("not_an_image", "image_corrupt", "image_too_large")
+    except BadImage as error:
+        assert str(error) in ("not_an_image", "image_corrupt", "image_too_large")
 
 
 @pytest.mark.parametrize("encode", [imagecodecs.png_encode, imagecodecs.tiff_encode])
@@ -70,22 +72,35 @@ def test_twelve_bit_colour_in_a_sixteen_bit_file_is_not_black(encode, alpha):
 
 
 def test_an_outlier_or_an_unusual_layout_does_not_make_a_deep_image_black():
-    hot, no_data = np.full((50, 40), 512, np.uint16), np.full((50, 40), 0.5, np.float32)
-    hot[0, 0], no_data[0, 0] = 65535, 1e20
-    planes = np.full((3, 50, 40), 2048, np.uint16)
-    files = [encoded(Image.fromarray(hot), "PNG"), encoded(Image.fromarray(no_data), "TIFF")]
-    files.append(imagecodecs.tiff_encode(planes, photometric="rgb", planarconfig="separate"))
+    with_hot_pixel = np.full((50, 40), 512, np.uint16)
+    with_hot_pixel[0, 0] = 65535
+    with_no_data_value = np.full((50, 40), 0.5, np.float32)
+    with_no_data_value[0, 0] = 1e20
+    planar = np.full((3, 50, 40), 2048, np.uint16)
+    files = [
+        encoded(Image.fromarray(with_hot_pixel), "PNG"),
+        encoded(Image.fromarray(with_no_data_value), "TIFF"),
+        imagecodecs.tiff_encode(planar, photometric="rgb", planarconfig="separate"),
+    ]
     assert [fit(open_image(file), 16)[8, 8].tolist() for file in files] == [[128] * 3] * 3
 
 
 @given(st.integers(0, 10**6))
 @pytest.mark.filterwarnings("ignore")
-def test_damaged_exif_data_raises_nothing_but_a_labelled_fault(seed):
+def test_damaged_exif_data_raises_nothing_but_bad_image(seed):
     exif = Image.Exif()
-    exif.update({0x0112: 6, 0x010F: "maker", 0x011A: 72.0, 0x0132: "2020:01:01 00:00:00"})
-    data, random = bytearray(exif.tobytes()), np.random.default_rng(seed)
-    for place in random.integers(6, len(data), 3):
-        data[place] = random.integers(256)
+    exif.update(
+        {
+            Tag.Orientation: 6,
+            Tag.Make: "maker",
+            Tag.XResolution: 72.0,
+            Tag.DateTime: "2020:01:01 00:00:00",
+        }
+    )
+    data = bytearray(exif.tobytes())
+    random = np.random.default_rng(seed)
+    for position in random.integers(6, len(data), 3):  # after the 6 bytes that mark it as EXIF
+        data[position] = random.integers(256)
     for kind in ("JPEG", "WEBP"):
         file = encoded(Image.new("RGB", (20, 10), "white"), kind, exif=bytes(data))
         try:

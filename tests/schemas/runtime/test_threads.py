@@ -13,14 +13,16 @@ def test_every_item_comes_once_and_in_order(items, threads):
     assert list(parallel_map(repr, items, threads)) == [(item, repr(item)) for item in items]
 
 
-@pytest.mark.parametrize(("run", "most"), [(prefetch, 1), (lambda x: parallel_map(str, x, 2), 16)])
-def test_an_endless_source_is_read_only_a_little_ahead(run, most):
+@pytest.mark.parametrize(
+    ("run", "max_ahead"), [(prefetch, 1), (lambda items: parallel_map(str, items, 2), 16)]
+)
+def test_an_endless_source_is_read_only_a_little_ahead(run, max_ahead):
     numbers = count()
     assert len(list(islice(run(numbers), 100))) == 100
-    assert 100 < next(numbers) <= 100 + most
+    assert 100 < next(numbers) <= 100 + max_ahead
 
 
-def test_a_fault_arrives_after_the_items_before_it():
+def test_an_error_arrives_after_the_items_before_it():
     items = prefetch(1 / n for n in (1, 0))
     assert next(items) == 1
     with pytest.raises(ZeroDivisionError):
