@@ -2,50 +2,61 @@
 
 import polars as pl
 
-from pipeline.graph.splits import Nodes
+from pipeline.graph.splits import TRAIN, Nodes
 from pipeline.planning.tasks import PlanContext
 from schemas.runtime.hashing import hash_each, mix, stable_hash
 
+# The table that a source hands to `clean_edges`. `head` and `tail` are the names of entities.
+EDGE_SCHEMA = {"head": pl.String, "relation": pl.String, "tail": pl.String, "weight": pl.Float64}
+
 
 def clean_edges(edges: pl.DataFrame, context: PlanContext) -> tuple[pl.DataFrame, Nodes]:
-    """Drops loops and repeats from (head, relation, tail, weight), and numbers what is left.
+    """Drops self-loops and repeated edges, numbers the entities, and applies --limit.
 
-    Adds `head_number` and `tail_number`, and `draw`, a hash of the seed and the edge.
-    Nothing in the result depends on the order of the input. Edges that bring their own `split`
-    are all kept, since published scores count their rows.
+    `edges` has the columns of EDGE_SCHEMA. The result also has `head_number` and `tail_number`,
+    which are positions in the returned `Nodes`, and `draw`, a hash of the seed and the edge. It is
+    sorted by `draw`, so it is shuffled in a way that does not depend on the order of the input.
+
+    If `edges` has a `split` column, the user supplied the split. Then loops and repeats are kept,
+    since published scores count those rows.
     """
-    settings, stats = context.settings, context.stats
     distinct = edges
     if "split" not in edges.columns:
-        proper = edges.filter(pl.col("head") != pl.col("tail"))
-        distinct = proper.group_by("head", "relation", "tail").agg(pl.col("weight").max())
-        stats.leave_out("self_relation", len(edges) - len(proper))
-        stats.leave_out("repeated", len(proper) - len(distinct))
+        loopless = edges.filter(pl.col("head") != pl.col("tail"))
+        distinct = loopless.group_by("head", "relation", "tail").agg(pl.col("weight").max())
+        context.stats.leave_out("self_relation", len(edges) - len(loopless))
+        context.stats.leave_out("repeated", len(loopless) - len(distinct))
 
     ends = pl.concat([distinct["head"], distinct["tail"]]).to_frame("name")
-    named = ends.unique().sort("name").with_row_index("number")
-    numbers = ends.join(named, on="name", maintain_order="left")["number"]
-    names, heads, tails = named["name"], numbers[: len(distinct)], numbers[len(distinct) :]
-    hashes = hash_each(names.to_list(), settings.seed)
-    head_hashes, tail_hashes = hashes[heads.to_numpy()], hashes[tails.to_numpy()]
-    phrases = {phrase: stable_hash(phrase) for phrase in distinct["relation"].unique()}
-    relations = distinct["relation"].replace_strict(phrases, return_dtype=pl.UInt64).to_numpy()
-    numbered = distinct.with_columns(
+    entities = ends.unique().sort("name").with_row_index("number")
+    numbers = ends.join(entities, on="name", maintain_order="left")["number"]
+    heads, tails = numbers[: len(distinct)], numbers[len(distinct) :]
+
+    entity_hashes = hash_each(entities["name"].to_list(), context.settings.seed)
+    relation_hashes = distinct["relation"].replace_strict(
+        {relation: stable_hash(relation) for relation in distinct["relation"].unique()},
+        return_dtype=pl.UInt64,
+    )
+    head_and_relation = mix(entity_hashes[heads.to_numpy()], relation_hashes.to_numpy())
+    shuffled = distinct.with_columns(
         head_number=heads,
         tail_number=tails,
-        draw=mix(mix(head_hashes, relations), tail_hashes),
-    ).sort("draw", "^split$")
-    kept = numbered[: settings.limit]
-    stats.leave_out("over_limit", len(numbered) - len(kept))
-    return kept, Nodes(names, hashes)
+        draw=mix(head_and_relation, entity_hashes[tails.to_numpy()]),
+    ).sort("draw", "^split$")  # a pattern, so that the column may be absent
+
+    kept = shuffled[: context.settings.limit]
+    context.stats.leave_out("over_limit", len(shuffled) - len(kept))
+    return kept, Nodes(entities["name"], entity_hashes)
 
 
 def without_entities(edges: pl.DataFrame, names: list[str], context: PlanContext) -> pl.DataFrame:
-    """Leaves out the edges of entities that were only an excluded image.
+    """Returns the edges that touch none of `names`: entities that had only an excluded image.
 
-    The dev and test edges of a supplied split stay, since they do not train.
+    The dev and test edges of a supplied split stay, since nothing trains on them.
     """
-    touched = pl.col("head").is_in(names) | pl.col("tail").is_in(names)
-    kept = edges.remove(touched & (pl.col("split") == 0) if "split" in edges.columns else touched)
+    is_excluded = pl.col("head").is_in(names) | pl.col("tail").is_in(names)
+    if "split" in edges.columns:
+        is_excluded &= pl.col("split") == TRAIN
+    kept = edges.remove(is_excluded)
     context.stats.leave_out("excluded", len(edges) - len(kept))
     return kept

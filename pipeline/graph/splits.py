@@ -1,12 +1,12 @@
-"""Decides what stays out of training.
+"""Splits a graph's edges into train, dev and test, so that no held-out fact leaks into training.
 
-The model sees tokens and pixels, not ids. So for the split, entities that share a text or an image
-are one, and everything that is known of two such entities falls on one side.
+The model sees tokens and pixels, not ids. So entities that share a text or an image count as one
+entity here, and all edges between two entities, in either direction, fall into the same split.
 """
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,71 +14,81 @@ from networkx.utils import UnionFind
 from numpy.typing import NDArray
 
 from pipeline.planning.tasks import PlanContext
-from schemas.image_ids import content_id
+from schemas.image_ids import ImageId, content_id
 from schemas.io.files import File
 from schemas.io.images import BadImage
 from schemas.runtime.hashing import Hashes, hash_each
 from schemas.runtime.threads import parallel_map
 from schemas.seen_data import pair_hashes
+from schemas.splits import SPLITS
 from schemas.texts import KEPT_TOKENS, NEEDS_MENDING, split_key
 
-K = TypeVar("K")
-
+TRAIN, DEV, TEST = range(len(SPLITS))  # the values of a `split` column: positions in SPLITS
 READING_THREADS = 8
 
 
 class Nodes(NamedTuple):
-    """A graph's entities, in the order of their numbers."""
+    """A graph's entities. An entity's number is its position here."""
 
     names: pl.Series  # sorted
     hashes: Hashes  # of the seed and the name
 
 
-def assign_splits(hashes: Hashes, share: float) -> NDArray[np.intp]:
-    """A position in SPLITS for each hash."""
-    draws = hashes / 2.0**64
-    return np.select([draws < share / 2, draws < share], [1, 2], 0)
+def assign_splits(hashes: Hashes, held_out_share: float) -> NDArray[np.intp]:
+    """Returns TRAIN, DEV or TEST for each hash. Dev and test each get half of the share."""
+    uniform = hashes / 2.0**64
+    return np.select([uniform < held_out_share / 2, uniform < held_out_share], [DEV, TEST], TRAIN)
 
 
 def with_split(
     edges: pl.DataFrame,
     nodes: Nodes,
     texts: pl.DataFrame,
-    digests: Mapping[str, int],
+    image_digests: Mapping[str, int | ImageId],
     context: PlanContext,
 ) -> pl.DataFrame:
-    """Adds the column `split`. `texts` has a row (name, text) for each text of each entity.
+    """Adds the column `split` to the result of `clean_edges`.
 
-    An edge within one group of equal entities always trains: it could not be a fair question.
+    `texts` has a row (name, text) for each text of each entity, and `image_digests` maps a name to
+    a hash of its image. An edge between two entities that count as one always goes to training,
+    since it could not be a fair test.
     """
-    settings, hashes, labels = context.settings, nodes.hashes.copy(), _labels(texts, digests)
-    if sizes := [size for size in Counter(labels.values()).values() if size > 1]:
+    labels = _labels(texts, image_digests)
+    if group_sizes := [size for size in Counter(labels.values()).values() if size > 1]:
         context.stats.notes.append(
-            f"{sum(sizes):,} entities share a text or an image with another, so the split takes "
-            f"them as {len(sizes):,}. The largest group has {max(sizes):,}."
+            f"{sum(group_sizes):,} entities share a text or an image with another, so the split "
+            f"takes them as {len(group_sizes):,}. The largest group has {max(group_sizes):,}."
         )
-    numbers = nodes.names.search_sorted(pl.Series(list(labels), dtype=pl.String)).to_numpy()
-    hashes[numbers] = hash_each(labels.values(), settings.seed)
-    heads, tails = (hashes[edges[f"{end}_number"].to_numpy()] for end in ("head", "tail"))
-    splits = assign_splits(pair_hashes(heads, tails), settings.held_out)
-    return edges.with_columns(split=np.where(heads == tails, 0, splits))
+    labelled = nodes.names.search_sorted(pl.Series(list(labels), dtype=pl.String)).to_numpy()
+    hashes = nodes.hashes.copy()
+    hashes[labelled] = hash_each(labels.values(), context.settings.seed)
+    heads, tails = hashes[edges["head_number"].to_numpy()], hashes[edges["tail_number"].to_numpy()]
+    splits = assign_splits(pair_hashes(heads, tails), context.settings.held_out)
+    return edges.with_columns(split=np.where(heads == tails, TRAIN, splits))
 
 
-def texts_frame(texts: Mapping[str, Sequence[str]]) -> pl.DataFrame:
-    rows = [(name, text) for name, own in texts.items() for text in own]
+def texts_frame(texts_by_name: Mapping[str, Sequence[str]]) -> pl.DataFrame:
+    """Returns the (name, text) table that `with_split` takes."""
+    rows = [(name, text) for name, texts in texts_by_name.items() for text in texts]
     return pl.DataFrame(rows, {"name": pl.String, "text": pl.String}, orient="row")
 
 
-def _labels(texts: pl.DataFrame, digests: Mapping[str, int]) -> dict[str, str]:
-    """What stands for an entity in the split, where that is not its name: its group's least text.
+def _labels(texts: pl.DataFrame, image_digests: Mapping[str, int | ImageId]) -> dict[str, str]:
+    """Returns the text that the split hashes in place of an entity's name, where the two differ.
 
-    So a fact falls on the same side in every source that words it alike.
+    Entities that share a text or an image form a group, and all get the group's alphabetically
+    first text. Hashing texts puts a fact into the same split in every source that words it alike.
     """
-    text = pl.col("text")
-    worded = texts.filter(text != pl.col("name")).group_by("name")
-    labels = dict(worded.agg(text.str.to_lowercase().min()).iter_rows())
-    images = pl.DataFrame({"name": list(digests), "key": [f" {d}" for d in digests.values()]})
-    keys = pl.concat([_text_keys(texts), images.cast(pl.String)])
+    first_texts = (
+        texts.filter(pl.col("text") != pl.col("name"))
+        .group_by("name")
+        .agg(pl.col("text").str.to_lowercase().min())
+    )
+    labels = dict(first_texts.iter_rows())
+
+    # No text's key holds a space, so an image's key can never equal one.
+    image_keys = texts_frame({name: [f" {digest}"] for name, digest in image_digests.items()})
+    keys = pl.concat([_text_keys(texts), image_keys.rename({"text": "key"})])
     groups = UnionFind()
     for names in keys.filter(pl.col("key").is_duplicated()).group_by("key").agg("name")["name"]:
         groups.union(*names)
@@ -88,30 +98,34 @@ def _labels(texts: pl.DataFrame, digests: Mapping[str, int]) -> dict[str, str]:
 
 
 def _text_keys(texts: pl.DataFrame) -> pl.DataFrame:
-    """The `split_key` of each. Polars does it for the short ASCII texts, which are most."""
+    """Returns a table (name, key) with the `split_key` of each text.
+
+    Most texts are short and ASCII, and Polars computes their keys much faster than Python.
+    """
     text = pl.col("text")
     is_plain = (text.str.len_bytes() <= KEPT_TOKENS) & ~text.str.contains(NEEDS_MENDING)
-    key = text.str.to_lowercase().str.replace_all(" ", "", literal=True)
+    plain_key = text.str.to_lowercase().str.replace_all(" ", "", literal=True)
     others = texts.filter(~is_plain)
-    keys = list(map(split_key, others["text"]))
+    other_keys = pl.Series(list(map(split_key, others["text"])), dtype=pl.String)
     return pl.concat(
         [
-            texts.filter(is_plain).select("name", key=key),
-            others.select("name", key=pl.Series(keys, dtype=pl.String)),
+            texts.filter(is_plain).select("name", key=plain_key),
+            others.select("name", key=other_keys),
         ]
     )
 
 
-def digests_of_possible_twins(files: Mapping[K, File]) -> dict[K, int]:
-    """A hash of the bytes of each file that has another's size. No other can have a twin."""
+def digests_of_possible_duplicates(files: Mapping[str, File]) -> dict[str, ImageId]:
+    """Hashes each file that has the size of another. The rest cannot be duplicates."""
     sizes = Counter(file.size for file in files.values() if file.url)
-    suspects = {file for file in files.values() if file.url and sizes[file.size] > 1}
-    digests = dict(parallel_map(digest_of, suspects, READING_THREADS))
-    return {key: digest for key, file in files.items() if (digest := digests.get(file))}
+    candidates = {file for file in files.values() if file.url and sizes[file.size] > 1}
+    digests = dict(parallel_map(file_digest, candidates, READING_THREADS))
+    return {name: digest for name, file in files.items() if (digest := digests.get(file))}
 
 
-def digest_of(file: File) -> int | None:
+def file_digest(file: File) -> ImageId | None:
+    """Returns a hash of an image file's bytes, or None if it cannot be read."""
     try:
-        return content_id(file.read_image())[1]
+        return content_id(file.read_image())
     except BadImage:
         return None

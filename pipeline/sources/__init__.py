@@ -1,7 +1,27 @@
-"""One module a data set, each with two functions.
+"""The data sources: one module or folder for each data set that a build can read.
 
-`locate(inputs)` quickly finds its annotation files, or says what is missing.
-`plan(context, located)` reads them and yields tasks.
+To add a source called `mine`:
+
+1. Copy coco.py to mine.py. It is the example for image-text pairs. For a knowledge graph, copy
+   conceptnet.py, which leaves cleaning, the split and the tasks to pipeline/graph/. (A graph that
+   fits into tables needs no code at all: see docs/own-graph.md.)
+2. Write `locate(inputs)`. It returns the annotation files in `inputs["mine"]`, which is the folder
+   mine/ under --input, or raises a UserError that says what is missing. It must be quick, since it
+   also runs before a job is sent to a cluster.
+3. Write `plan(context, located)`. It reads the annotations, but no images, and returns ShardTasks
+   of about one shard each; `divide_into_tasks` makes them from a list. Give `context.expect` the
+   numbers of records and images, and `context.preview` a few examples to show the user.
+4. Write the function that each task runs on a worker (`_produce` in coco.py). It encodes the images
+   and yields Records (schemas/records.py). Tasks are pickled, so define it at the top level.
+5. Account for every input row. Add it to `stats.read`, and then store it, call `stats.leave_out`
+   (a valid row that is not selected) or call `stats.reject` (a faulty row). Add the ids of training
+   images to `stats.trained_images`, so that evaluation can leave them out. Make random choices with
+   `stable_hash(settings.seed, ...)`, so that every runner writes the same bytes.
+6. Add "mine" to `Source` below. If it has images, or flags that apply only to it, also add it to
+   the tables at the top of pipeline/build.py. Its flags are fields of `Settings` in
+   pipeline/config.py, and its download addresses go into pipeline/download/remote_files.py.
+7. Write a small example of its files in pipeline/synthetic/formats.py, copy
+   tests/pipeline/sources/test_coco.py, and add a row to the table in docs/data.md.
 """
 
 from importlib import import_module
@@ -10,8 +30,9 @@ from typing import Literal, get_args
 
 Source = Literal["visualsem", "visual_genome", "conceptnet", "cc3m", "coco"]
 SOURCES: tuple[Source, ...] = get_args(Source)
-GRAPH = "graph"  # the user's own
+GRAPH = "graph"  # the source name of the user's own graph, which own_graph/ reads
 
 
 def reader(source: str) -> ModuleType:
+    """Imports the module that has a source's `locate` and `plan`."""
     return import_module(f"{__name__}.{'own_graph' if source == GRAPH else source}")

@@ -1,6 +1,7 @@
-"""CC3M, as img2dataset writes it (tars, folders or Parquet) or as the cc3m-wds tars.
+"""Reads CC3M, as img2dataset writes it (tars, folders or Parquet) or as the cc3m-wds tars.
 
-Each tar, folder or Parquet file is one task. The plan makes no pass over them.
+Each tar, folder or Parquet file is an input shard, and becomes one task. Planning makes no pass
+over them: it estimates their numbers of samples from their sizes.
 """
 
 import re
@@ -24,60 +25,83 @@ from schemas.io.images import READABLE_SUFFIXES, BadImage
 from schemas.records import Record, pair_record
 from schemas.runtime.console import describe_item
 
-ENCODINGS = tuple(suffix[1:] for suffix in READABLE_SUFFIXES)
-MISSING = File("", url="")
-VALIDATION = re.compile(r"(?<![a-z])val(id|idation)?(?![a-z])", re.IGNORECASE)
+IMAGE_EXTENSIONS = tuple(suffix.removeprefix(".") for suffix in READABLE_SUFFIXES)
+MISSING_IMAGE = File("", url="")  # reading it gives the reject reason image_missing
+VALIDATION_NAME = re.compile(r"(?<![a-z])val(id|idation)?(?![a-z])", re.IGNORECASE)
 
 
 class RawPair(NamedTuple):
-    file: str
+    """One sample of an input shard, not yet decoded or checked."""
+
+    file_name: str
     key: str
     image: File | bytes
     caption: str | bytes | None
 
 
-class Metadata(Struct):
+class SampleJson(Struct):
     caption: str | None = None
 
 
+class ShardWork(NamedTuple):
+    """The input of one task."""
+
+    name: str  # of the input shard
+    files: list[File]  # one tar, one Parquet file, or the files of one folder
+    max_samples: int | None
+    excluded: Exclusions
+
+
 def locate(inputs: SourceInputs) -> list[File]:
-    folder = inputs["cc3m"]
-    parts = _parts(folder)
-    if all(map(VALIDATION.search, parts)):
-        raise UserError(_what_to_download(folder))
-    return [files[0] for name, files in parts.items() if files[0].name.startswith(f"{name}.")][:1]
+    """Returns the first tar or Parquet file, if any, having checked that there is training data."""
+    shards = _input_shards(inputs["cc3m"])
+    if all(map(VALIDATION_NAME.search, shards)):
+        raise UserError(_download_advice(inputs["cc3m"]))
+    return [files[0] for name, files in shards.items() if files[0].name.startswith(f"{name}.")][:1]
 
 
-def plan(context: PlanContext, _: list[File]) -> Iterator[ShardTask]:
-    parts, limit = _parts(context.inputs["cc3m"]), context.settings.limit
-    training = [name for name in sorted(parts) if not VALIDATION.search(name)]
-    if skipped := len(parts) - len(training):
+def plan(context: PlanContext, _located: list[File]) -> Iterator[ShardTask]:
+    """Yields one task for each input shard of training data, until --limit is reached."""
+    shards = _input_shards(context.inputs["cc3m"])
+    names = [name for name in sorted(shards) if not VALIDATION_NAME.search(name)]
+    if skipped := len(shards) - len(names):
         context.stats.notes.append(f"Not read, being validation data: {skipped:,} input shards.")
-    sample_bytes = _sample_bytes(parts[training[0]])
-    first = _samples(training[0], parts[training[0]], SourceStats())
-    shown = (describe_item([_shown(s.caption)], f"{s.key} of {s.file}") for s in first)
-    context.preview(f"{len(training):,} input shards, {training[0]} to {training[-1]}", shown)
-    excluded = context.inputs.excluded
-    for number, name in enumerate(training):
-        samples = max(1, round(sum(file.size for file in parts[name]) / sample_bytes))
-        taken = samples if limit is None else min(samples, limit)
-        context.expect(taken, taken)
-        yield ShardTask("pairs", number, _produce, (name, parts[name], limit and taken, excluded))
-        if limit is not None and (limit := limit - taken) == 0:
+    bytes_per_sample = _estimate_bytes_per_sample(shards[names[0]])
+    context.preview(
+        f"{len(names):,} input shards, {names[0]} to {names[-1]}",
+        map(_describe, _read_samples(names[0], shards[names[0]], SourceStats())),
+    )
+
+    remaining = context.settings.limit
+    for number, name in enumerate(names):
+        samples = max(1, round(sum(file.size for file in shards[name]) / bytes_per_sample))
+        if remaining is not None:
+            samples = min(samples, remaining)
+            remaining -= samples
+        context.expect(samples, samples)
+        work = ShardWork(
+            name,
+            shards[name],
+            max_samples=None if remaining is None else samples,
+            excluded=context.inputs.excluded,
+        )
+        yield ShardTask("pairs", number, _produce, work)
+        if remaining == 0:
             break
 
 
-def _shown(caption: str | bytes | None) -> str:
-    return caption.decode(errors="replace") if isinstance(caption, bytes) else caption or ""
+def _describe(sample: RawPair) -> str:
+    caption = sample.caption or ""
+    text = caption.decode(errors="replace") if isinstance(caption, bytes) else caption
+    return describe_item([text], f"{sample.key} of {sample.file_name}")
 
 
-def _sample_bytes(files: list[File]) -> float:
-    """About how many bytes of input a sample takes, from the start of one part."""
+def _estimate_bytes_per_sample(files: list[File]) -> float:
+    """Estimates the input bytes of one sample, reading at most the start of one input shard."""
     if files[0].name.lower().endswith(".tar"):
-        with files[0].open(block_size=1 << 18) as stream:
-            start = stream.read(min(files[0].size // 4, 4 << 20))
-        names = re.findall(rb"\.(?:jpe?g|png|webp)\0{8}", start)
-        return max(len(start), 1) / max(len(names), 1)
+        start = _read_start(files[0], min(files[0].size // 4, 4 << 20))
+        image_headers = re.findall(rb"\.(?:jpe?g|png|webp)\0{8}", start)
+        return max(len(start), 1) / max(len(image_headers), 1)
     if files[0].name.lower().endswith(".parquet"):
         with files[0].open(block_size=1 << 16) as stream:
             return files[0].size / max(pq.ParquetFile(stream).metadata.num_rows, 1)
@@ -85,108 +109,123 @@ def _sample_bytes(files: list[File]) -> float:
     return max(sum(file.size for file in files), 1) / len(keys)
 
 
-def _parts(folder: Folder) -> dict[str, list[File]]:
-    """Input shards by name. A Parquet file beside a tar or a folder is only its metadata.
+def _input_shards(folder: Folder) -> dict[str, list[File]]:
+    """Returns the files of each input shard, by the shard's path without its suffix.
 
-    A shard's name ends with its number. Where there are such, nothing else is taken for one.
+    A Parquet file beside a tar or a folder of the same name is only its metadata. If some names
+    end with a number, the others are not taken for shards. A copy of a shard is left out.
     """
-    folders: dict[str, list[File]] = defaultdict(list)
-    for file in folder.matching(rf"\d+\.({'|'.join(ENCODINGS)}|txt|json)"):
-        folders[file.name.rpartition("/")[0]].append(file)
-    parts = {file.name[: -len(".parquet")]: [file] for file in folder.matching(r".*\.parquet")}
-    parts |= folders
-    parts |= {file.name[: -len(".tar")]: [file] for file in folder.matching(r".*\.tar")}
-    has_numbered = any(name[-1].isdigit() for name in parts)
-    chosen: dict[tuple[str, int], str] = {}
-    for name in sorted(parts, key=lambda name: (name.count("/"), name)):
-        likeness = name.rpartition("/")[2], sum(file.size for file in parts[name])
+    subfolders: dict[str, list[File]] = defaultdict(list)
+    for file in folder.matching(rf"\d+\.({'|'.join(IMAGE_EXTENSIONS)}|txt|json)"):
+        subfolders[file.name.rpartition("/")[0]].append(file)
+    shards = {  # a later form replaces an earlier one
+        **{file.name[: -len(".parquet")]: [file] for file in folder.matching(r".*\.parquet")},
+        **subfolders,
+        **{file.name[: -len(".tar")]: [file] for file in folder.matching(r".*\.tar")},
+    }
+
+    has_numbered = any(name[-1].isdigit() for name in shards)
+    first_by_name_and_size: dict[tuple[str, int], str] = {}
+    chosen = {}
+    for name in sorted(shards, key=lambda name: (name.count("/"), name)):
+        files = shards[name]
+        name_and_size = name.rpartition("/")[2], sum(file.size for file in files)
+        original = first_by_name_and_size.setdefault(name_and_size, name)
         if has_numbered and not name[-1].isdigit():
-            folder.note(f"Not reading {parts[name][0].name}: it is in no numbered shard")
-        elif likeness in chosen and _start(parts[name]) == _start(parts[chosen[likeness]]):
-            folder.note(f"Not reading {name}: it is a copy of {chosen[likeness]}")
+            folder.note(f"Not reading {files[0].name}: it is in no numbered shard")
+        elif original != name and _read_start(files[0]) == _read_start(shards[original][0]):
+            folder.note(f"Not reading {name}: it is a copy of {original}")
         else:
-            chosen[likeness if likeness not in chosen else (name, 0)] = name
-    return {name: parts[name] for name in chosen.values()}
+            chosen[name] = files
+    return chosen
 
 
-def _start(files: list[File]) -> bytes:
-    with files[0].open(block_size=1 << 20) as stream:
-        return stream.read(1 << 20)
+def _read_start(file: File, size: int = 1 << 20) -> bytes:
+    with file.open(block_size=1 << 18) as stream:
+        return stream.read(size)
 
 
-def _what_to_download(folder: Folder) -> str:
-    tables = [file for file in folder.matching(r".*\.tsv") if not VALIDATION.search(file.name)]
-    if not tables:
+def _download_advice(folder: Folder) -> str:
+    """Returns the error for a folder without images. CC3M's own TSV gets the commands to run."""
+    tsvs = [file for file in folder.matching(r".*\.tsv") if not VALIDATION_NAME.search(file.name)]
+    if not tsvs:
         return f"{folder.url} holds no cc3m-train-*.tar and no training output of img2dataset."
-    with tables[0].open() as stream:
+    with tsvs[0].open() as stream:
         has_header = b"://" not in stream.readline(1 << 16)
-    table, output = (quote(url) for url in (tables[0].url.removeprefix("file://"), folder.url))
-    listing = table if has_header else "cc3m-with-header.tsv"
-    add_header = f"  (printf 'caption\\turl\\n'; cat {table}) > {listing}\n"
+    tsv = quote(tsvs[0].url.removeprefix("file://"))
+    url_list = tsv if has_header else "cc3m-with-header.tsv"
+    add_header = "" if has_header else f"  (printf 'caption\\turl\\n'; cat {tsv}) > {url_list}\n"
     return (
-        f"{tables[0].name} lists addresses and holds no images. Fetch them first:\n"
-        f"{'' if has_header else add_header}"
-        f"  img2dataset --url_list {listing} --input_format tsv --url_col url --caption_col "
-        f"caption --output_format webdataset --output_folder {output} --image_size 256 "
+        f"{tsvs[0].name} lists addresses and holds no images. Fetch them first:\n"
+        f"{add_header}"
+        f"  img2dataset --url_list {url_list} --input_format tsv --url_col url --caption_col "
+        f"caption --output_format webdataset --output_folder {quote(folder.url)} --image_size 256 "
         "--resize_mode keep_ratio --resize_only_if_bigger True --encode_quality 98"
     )
 
 
-def _samples(name: str, files: list[File], stats: SourceStats) -> Iterator[RawPair]:
-    if files[0].name.lower().endswith(".parquet"):
-        return _parquet_samples(files[0], stats)
-    if files[0].name.lower().endswith(".tar"):
-        return _grouped_samples(files[0].name, files[0].stream_tar())
-    return _grouped_samples(name, ((file.basename, file) for file in files))
-
-
-def _produce(
-    part: tuple[str, list[File], int | None, Exclusions], context: TaskContext
-) -> Iterator[Record]:
-    name, files, limit, excluded = part
-    samples = _samples(name, files, context.stats)
+def _produce(work: ShardWork, context: TaskContext) -> Iterator[Record]:
+    """Runs on a worker: yields a record for each usable sample of one input shard."""
+    samples = islice(_read_samples(work.name, work.files, context.stats), work.max_samples)
     for sample, stored in context.parallel_map(
-        lambda sample: context.store_file(sample.image), islice(samples, limit)
+        lambda pair: context.store_file(pair.image), samples
     ):
         context.stats.read += 1
-        names = (File(f"{name}/{sample.key}.{suffix}", "") for suffix in ENCODINGS)
-        if excluded.paths and any(map(excluded.covers, names)):
+        # --exclude may name the image by any extension: a Parquet row has no file name.
+        spellings = (File(f"{work.name}/{sample.key}.{ext}", url="") for ext in IMAGE_EXTENSIONS)
+        if work.excluded.paths and any(map(work.excluded.covers, spellings)):
             context.stats.leave_out("excluded")
         elif isinstance(stored, BadImage):
-            context.stats.reject(sample.file, sample.key, str(stored))
-        elif caption := context.stats.caption(sample.caption, sample.file, sample.key):
-            image_id = f"{name.replace('/', ':', 1)}/{sample.key}"
+            context.stats.reject(sample.file_name, sample.key, str(stored))
+        elif caption := context.stats.caption(sample.caption, sample.file_name, sample.key):
+            image_id = f"{work.name.replace('/', ':', 1)}/{sample.key}"  # cc3m:00000/000000007
             context.stats.trained_images.append(stored.id)
             yield pair_record("cc3m", image_id, stored.jpeg, (caption,))
 
 
-def _grouped_samples(file: str, members: Iterable[tuple[str, File | bytes]]) -> Iterator[RawPair]:
-    def text(member: File | bytes) -> bytes:
-        return member.read() if isinstance(member, File) else member
+def _read_samples(name: str, files: list[File], stats: SourceStats) -> Iterator[RawPair]:
+    """Returns the samples of an input shard in any of the three forms."""
+    if files[0].name.lower().endswith(".parquet"):
+        return _parquet_samples(files[0], stats)
+    if files[0].name.lower().endswith(".tar"):
+        return _webdataset_samples(files[0].name, files[0].stream_tar())
+    return _webdataset_samples(name, ((file.basename, file) for file in files))
+
+
+def _webdataset_samples(
+    file_name: str, members: Iterable[tuple[str, File | bytes]]
+) -> Iterator[RawPair]:
+    """Joins neighbouring members that share a key, such as 7.jpg and 7.txt, into one sample."""
+
+    def read(content: File | bytes) -> bytes:
+        return content.read() if isinstance(content, File) else content
 
     for key, group in groupby(members, key=lambda member: member[0].rpartition(".")[0]):
-        found = {name.rpartition(".")[2].lower(): content for name, content in group}
-        image = next((found[suffix] for suffix in ENCODINGS if suffix in found), MISSING)
+        contents = {name.rpartition(".")[2].lower(): content for name, content in group}
+        image = next((contents[ext] for ext in IMAGE_EXTENSIONS if ext in contents), MISSING_IMAGE)
         caption: str | bytes | None = None
-        if "txt" in found:
-            caption = text(found["txt"])
-        elif "json" in found and (metadata := parse_item(Raw(text(found["json"])), Metadata)):
-            caption = metadata.caption
-        yield RawPair(file, key.removeprefix("./"), image, caption)
+        if "txt" in contents:
+            caption = read(contents["txt"])
+        elif "json" in contents and (parsed := parse_item(Raw(read(contents["json"])), SampleJson)):
+            caption = parsed.caption
+        yield RawPair(file_name, key.removeprefix("./"), image, caption)
 
 
 def _parquet_samples(file: File, stats: SourceStats) -> Iterator[RawPair]:
+    """Yields the rows that img2dataset downloaded, and counts the others as left out."""
     with file.open() as stream:
         table = pq.ParquetFile(stream)
-        names = table.schema_arrow.names
-        column = next((name for name in ENCODINGS if name in names), None)
-        require(column, f"{file.name} holds no images, and its tar or folder is not beside it.")
-        for name in ("key", "caption", "status"):
-            require(name in names, f"{file.name} lacks img2dataset's column '{name}'.")
-        for batch in table.iter_batches(256, columns=["key", "caption", "status", column]):
+        columns = table.schema_arrow.names
+        image_column = next((ext for ext in IMAGE_EXTENSIONS if ext in columns), None)
+        require(
+            image_column, f"{file.name} holds no images, and its tar or folder is not beside it."
+        )
+        for column in ("key", "caption", "status"):
+            require(column in columns, f"{file.name} lacks img2dataset's column '{column}'.")
+        for batch in table.iter_batches(256, columns=["key", "caption", "status", image_column]):
             for row in batch.to_pylist():
                 if row["status"] == "success":
-                    image = MISSING if row[column] is None else row[column]
+                    image = MISSING_IMAGE if row[image_column] is None else row[image_column]
                     yield RawPair(file.name, row["key"], image, row["caption"])
                 else:
                     stats.read += 1

@@ -1,4 +1,8 @@
-"""COCO Captions, from the 2014 files, the 2017 files or Karpathy's: one record an image."""
+"""Reads COCO Captions from the 2014 files, the 2017 files or Karpathy's file.
+
+Each image becomes one record with all its captions, and each caption counts as one input row.
+This is the source to copy for a new data set: see pipeline/sources/__init__.py.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -21,7 +25,7 @@ from schemas.records import Record, pair_record
 from schemas.runtime.console import describe_item
 from schemas.runtime.hashing import stable_hash
 
-PARTS = ("train2017", "val2017", "train2014", "val2014")
+SUBSETS = ("train2017", "val2017", "train2014", "val2014")  # the first that has an image counts
 
 
 class ImageEntry(Struct):
@@ -29,96 +33,111 @@ class ImageEntry(Struct):
     flickr_url: str | None = None
 
 
-class Caption(Struct):
+class CaptionEntry(Struct):
     image_id: int
     caption: str | None = None
 
 
-class Captions(Struct):
+class CaptionsFile(Struct):
     images: list[ImageEntry]
-    annotations: list[Raw]
+    annotations: list[Raw]  # parsed one by one, so that a bad CaptionEntry costs only itself
 
 
 class CaptionedImage(NamedTuple):
+    """What a task needs to make one record."""
+
     id: int
-    ids: list[ImageId]
+    public_ids: list[ImageId]  # in COCO and in Flickr
     file: File
     captions: tuple[str, ...]
 
 
 def locate(inputs: SourceInputs) -> list[File]:
+    """Returns the annotation files, having checked that there are images too."""
     folder = inputs["coco"]
-    pattern = rf"captions_(train|val)201[47]\.json|{COCO_FILE}"
-    for wanted, description in (
-        (pattern, "captions: add annotations_trainval2017.zip, or dataset_coco.json"),
-        (COCO.file_name, "COCO images: add train2017.zip, packed or unpacked"),
-    ):
-        require(folder.matching(wanted), f"{folder.url} holds no {description}.")
-    return folder.matching(pattern)
+    annotation_files = folder.matching(rf"captions_(train|val)201[47]\.json|{COCO_FILE}")
+    require(
+        annotation_files,
+        f"{folder.url} holds no captions: add annotations_trainval2017.zip, or dataset_coco.json.",
+    )
+    require(
+        folder.matching(COCO.file_name),
+        f"{folder.url} holds no COCO images: add train2017.zip, packed or unpacked.",
+    )
+    return annotation_files
 
 
-def plan(context: PlanContext, _: list[File]) -> Iterator[ShardTask]:
-    folder, stats, settings = context.inputs["coco"], context.stats, context.settings
-    files = COCO.find(folder)
-    reserved = EvalImageFilter(context.inputs)
+def plan(context: PlanContext, _located: list[File]) -> Iterator[ShardTask]:
+    """Selects the training images and their captions, and divides them into tasks."""
+    stats = context.stats
+    image_files = COCO.find(context.inputs["coco"])
+    eval_filter = EvalImageFilter(context.inputs)
 
-    images, seen, flickr_ids = [], set(), dict[int, int]()
-    for file, captions_by_id in _captions(folder, stats, flickr_ids):
-        for id, texts in captions_by_id.items():
-            ids = ids_of(coco=id, flickr=flickr_ids.get(id))
+    images = []
+    seen = set()  # the 2014 files, the 2017 files and Karpathy's list the same images
+    flickr_ids: dict[int, int] = {}
+    for file, texts_by_id in _read_captions(context.inputs["coco"], stats, flickr_ids):
+        for id, texts in texts_by_id.items():
+            public_ids = ids_of(coco=id, flickr=flickr_ids.get(id))
             if id in seen:
                 stats.leave_out("repeated", len(texts))
-            elif reason := reserved.reason(ids):
+            elif reason := eval_filter.reason(public_ids):
                 stats.leave_out(reason, len(texts))
-            elif id not in files:
+            elif id not in image_files:
                 stats.reject(file.name, f"image {id}", "image_missing", len(texts))
-            elif captions := [
-                c for t in texts if (c := stats.caption(t, file.name, f"image {id}"))
-            ]:
-                images.append(CaptionedImage(id, ids, files[id], tuple(captions)))
+            else:
+                cleaned = [stats.caption(text, file.name, f"image {id}") for text in texts]
+                if captions := tuple(filter(None, cleaned)):  # a rejected caption is ""
+                    images.append(CaptionedImage(id, public_ids, image_files[id], captions))
             seen.add(id)
-    images.sort(key=lambda image: stable_hash(settings.seed, image.id))
-    if settings.limit:
-        stats.leave_out("over_limit", sum(len(p.captions) for p in images[settings.limit :]))
-        del images[settings.limit :]
-    stats.notes += reserved.overlaps({image.id for image in images})
-    context.expect(len(images), len(images))
-    shown = (describe_item(image.captions, image.file.name) for image in images)
-    context.preview(f"{len(images):,} images with captions", shown)
-    return divide_into_tasks("pairs", _produce, images, settings.images_per_shard)
+
+    images.sort(key=lambda image: stable_hash(context.settings.seed, image.id))  # a shuffle
+    if limit := context.settings.limit:
+        stats.leave_out("over_limit", sum(len(image.captions) for image in images[limit:]))
+        del images[limit:]
+
+    stats.notes += eval_filter.overlaps({image.id for image in images})
+    context.expect(len(images), len(images))  # records, images
+    context.preview(
+        f"{len(images):,} images with captions",
+        (describe_item(image.captions, image.file.name) for image in images),
+    )
+    return divide_into_tasks("pairs", _produce, images, context.settings.images_per_shard)
 
 
-def _captions(
+def _read_captions(
     folder: Folder, stats: SourceStats, flickr_ids: dict[int, int]
 ) -> Iterator[tuple[File, dict[int, list[str | None]]]]:
-    """Each annotation file with its captions by image. Fills `flickr_ids` as it goes."""
-    captions: dict[int, list[str | None]]
-    for part in PARTS:
-        if file := folder.find(rf"captions_{part}\.json"):
-            content, captions = file.read_json(Captions), {}
+    """Yields each annotation file with its captions by image id. Also fills in `flickr_ids`."""
+    for subset in SUBSETS:
+        if file := folder.find(rf"captions_{subset}\.json"):
+            content = file.read_json(CaptionsFile)
             for image in content.images:
                 if match := re.search(r"/(\d{1,18})_\w+\.\w+$", image.flickr_url or ""):
                     flickr_ids[image.id] = int(match[1])
             stats.read += len(content.annotations)
+            texts: dict[int, list[str | None]] = {}
             for position, raw in enumerate(content.annotations):
-                if caption := parse_item(raw, Caption):
-                    captions.setdefault(caption.image_id, []).append(caption.caption)
+                if entry := parse_item(raw, CaptionEntry):
+                    texts.setdefault(entry.image_id, []).append(entry.caption)
                 else:
                     stats.reject(file.name, f"annotations[{position}]", "annotation_malformed")
-            yield file, captions
+            yield file, texts
     if file := folder.find(COCO_FILE):
-        captions = {}
-        for entry in read_karpathy(file):
-            stats.read += len(entry.sentences)
-            captions.setdefault(entry.number, []).extend(text.raw for text in entry.sentences)
-        yield file, captions
+        texts = {}
+        for item in read_karpathy(file):
+            stats.read += len(item.sentences)
+            texts.setdefault(item.number, []).extend(sentence.raw for sentence in item.sentences)
+        yield file, texts
 
 
 def _produce(images: Sequence[CaptionedImage], context: TaskContext) -> Iterator[Record]:
+    """Runs on a worker: resizes and encodes one task's images, and yields a record for each."""
     for image, stored in context.parallel_map(lambda image: context.store_file(image.file), images):
         if isinstance(stored, BadImage):
-            rows = len(image.captions)
-            context.stats.reject(image.file.name, f"image {image.id}", str(stored), rows)
+            context.stats.reject(
+                image.file.name, f"image {image.id}", str(stored), rows=len(image.captions)
+            )
         else:
-            context.stats.trained_images += [*image.ids, stored.id]
+            context.stats.trained_images += [*image.public_ids, stored.id]
             yield pair_record("coco", f"coco:{image.id}", stored.jpeg, image.captions)

@@ -1,16 +1,16 @@
-"""VisualSem: each end of a triplet has its English glosses and one of its images."""
+"""Reads VisualSem. Each end of a triplet gets its node's English glosses and one of its images."""
 
 import re
 from collections.abc import Iterator
 from functools import cache
 
 import polars as pl
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
-from pipeline.graph.cleaning import clean_edges, without_entities
-from pipeline.graph.splits import digests_of_possible_twins, texts_frame, with_split
+from pipeline.graph.cleaning import EDGE_SCHEMA, clean_edges, without_entities
+from pipeline.graph.splits import digests_of_possible_duplicates, texts_frame, with_split
 from pipeline.graph.tasks import plan_graph
-from pipeline.output.source_stats import MAX_TEXT_LENGTH
+from pipeline.output.source_stats import MAX_TEXT_LENGTH, SourceStats
 from pipeline.planning.inputs import SourceInputs
 from pipeline.planning.tasks import PlanContext, ShardTask
 from schemas.errors import require
@@ -23,20 +23,28 @@ from schemas.records import Entity
 from schemas.relations import VISUALSEM
 from schemas.runtime.hashing import mix, stable_hash
 
-MEMBERS_PER_TRIAL_EDGE = 50
-IMAGES_ARCHIVE = rf"images\.v2{TAR}", f"images{TAR}"
-EDGE_COLUMNS = dict.fromkeys(["head", "relation", "tail"], pl.String)
+IMAGE_ARCHIVES = rf"images\.v2{TAR}", f"images{TAR}"  # patterns, the preferred one first
+ARCHIVE_MEMBERS_PER_EDGE = 50  # how far into the image archive a build with --limit reads
 
 
 class Node(Struct):
-    ms: str = ""  # main sense: WN:EN:space_heater
-    gl: list[str] = []
-    ims: list[str] = []
+    """A value in nodes.v2.json, whose keys are the nodes' ids."""
+
+    main_sense: str = field(name="ms", default="")  # such as WN:EN:space_heater
+    glosses: list[str] = field(name="gl", default_factory=list)
+    image_names: list[str] = field(name="ims", default_factory=list)  # hashes, without a suffix
+
+    def lemmas(self) -> list[str]:
+        """Returns the main sense as a text, if it is English. It stands in for absent glosses."""
+        *prefix, lemma = self.main_sense.split(":", 2)
+        return [lemma.replace("_", " ")] if prefix[1:] == ["EN"] and lemma else []
 
 
-class Tuple(Struct):
-    s: str  # the head; the key that lists it is the tail
-    r: str
+class IncomingEdge(Struct):
+    """An item in tuples.v2.json, which lists each edge under the id of its tail."""
+
+    head: str = field(name="s")
+    relation: str = field(name="r")
 
 
 class Glosses(Struct):
@@ -44,167 +52,193 @@ class Glosses(Struct):
 
 
 def locate(inputs: SourceInputs) -> list[File]:
+    """Returns the files of nodes and of edges, having checked that there are images too."""
     folder = inputs["visualsem"]
     nodes = folder.need("nodes.v2.json", r"nodes\.v2\.json", r"nodes\.json")
-    name = f"tuples{_version(nodes)}.json"
+    tuples_name = f"tuples{_version_suffix(nodes)}.json"
     require(
-        folder.matching("|".join([*IMAGES_ARCHIVE, r".*\.jpg"])),
+        folder.matching("|".join([*IMAGE_ARCHIVES, r".*\.jpg"])),
         f"{folder.url} holds no images: add images.tgz, packed or unpacked.",
     )
-    return [nodes, folder.need(f"{name} to go with {nodes.basename}", re.escape(name))]
+    return [
+        nodes,
+        folder.need(f"{tuples_name} to go with {nodes.basename}", re.escape(tuples_name)),
+    ]
 
 
-def _version(nodes: File) -> str:
-    """The files of one release are never mixed with those of the other."""
-    return ".v2" if ".v2" in nodes.basename.lower() else ""
+def _version_suffix(nodes_file: File) -> str:
+    """Returns ".v2" or "". The other files must match, so that two releases are never mixed."""
+    return ".v2" if ".v2" in nodes_file.basename.lower() else ""
 
 
 def plan(context: PlanContext, located: list[File]) -> Iterator[ShardTask]:
-    folder, seed = context.inputs["visualsem"], context.settings.seed
+    """Reads, cleans and splits the graph, and draws an image and some edges for each node."""
+    folder = context.inputs["visualsem"]
     nodes_file, tuples_file = located
-    nodes = _read_nodes(nodes_file, context)
-    edges, numbered = clean_edges(_read_edges(tuples_file, nodes, context), context)
-    glosses = _read_glosses(folder, _version(nodes_file), context)
+    nodes = _read_nodes(nodes_file, context.stats)
+    edges, numbered_nodes = clean_edges(_read_edges(tuples_file, nodes, context.stats), context)
+    glosses = _read_glosses(folder, _version_suffix(nodes_file), context.stats)
 
-    connected = sorted({*edges["head"], *edges["tail"]})
-    allowed = {id: nodes[id].ims for id in connected}
-    if (excluded := context.inputs.excluded).paths:
-        allowed = {
-            id: [name for name in names if not excluded.covers(_missing(name))]
-            for id, names in allowed.items()
-        }
-    drawn = {
-        id: min(names, key=lambda name: stable_hash(seed, id, name))
-        for id, names in allowed.items()
-        if names
-    }
-    files = _find_images(folder, set(drawn.values()), context)
-    images = {id: files[name] for id, name in drawn.items() if name in files}
+    connected = {id: nodes[id] for id in sorted({*edges["head"], *edges["tail"]})}
+    image_names = _draw_images(connected, context)
+    files = _find_images(folder, set(image_names.values()), context)
+    images = {id: files[name] for id, name in image_names.items() if name in files}
 
     @cache
     def entity(id: str) -> Entity:
-        texts = [" ".join(text.split()) for text in [*glosses.get(id, ()), *nodes[id].gl]]
+        texts = [" ".join(text.split()) for text in [*glosses.get(id, ()), *nodes[id].glosses]]
         texts = [text for text in dict.fromkeys(texts) if 0 < len(text) <= MAX_TEXT_LENGTH]
-        return Entity(id, tuple(texts or _lemma(nodes[id])))
+        return Entity(id, tuple(texts or nodes[id].lemmas()))
 
-    unseen = [id for id in connected if id not in drawn and not entity(id).texts]
-    edges = without_entities(edges, unseen, context)
+    textless = [id for id in connected if not entity(id).texts]
+    edges = without_entities(edges, [id for id in textless if id not in image_names], context)
     texts = texts_frame({id: entity(id).texts for id in connected})
-    digests = digests_of_possible_twins(images)
-    edges = with_split(edges, numbered, texts, digests, context)
+    edges = with_split(
+        edges, numbered_nodes, texts, digests_of_possible_duplicates(images), context
+    )
 
-    blank = [id for id in drawn if id not in images and not entity(id).texts]
-    images |= {id: _missing(drawn[id]) for id in blank}
-    chosen = _draw_edges(edges, context.settings.triplets_per_node, seed)
+    # With --limit a node may go without its image. One that has no text either gets rejected.
+    images = {id: _missing_image(image_names[id]) for id in textless if id in image_names} | images
+    chosen = _draw_edges(edges, context.settings.triplets_per_node, context.settings.seed)
     context.stats.leave_out("not_drawn", len(edges) - len(chosen))
     return plan_graph("visualsem", edges, chosen, entity, images, context)
 
 
-def _lemma(node: Node) -> list[str]:
-    """What stands in for a node's glosses when it has none."""
-    *prefix, lemma = node.ms.split(":", 2)
-    return [lemma.replace("_", " ")] if prefix[1:] == ["EN"] and lemma else []
-
-
-def _read_nodes(file: File, context: PlanContext) -> dict[str, Node]:
+def _read_nodes(file: File, stats: SourceStats) -> dict[str, Node]:
+    """Returns the nodes that have an image or a text, by id."""
     nodes = {}
     for id, raw in file.read_json(dict[str, Raw]).items():
         node = parse_item(raw, Node)
-        if node and (node.ims or _lemma(node) or any(map(str.strip, node.gl))):
+        if node and (node.image_names or node.lemmas() or any(map(str.strip, node.glosses))):
             nodes[id] = node
         else:
-            context.stats.reject(file.name, id, "node_malformed", rows=0)
+            stats.reject(file.name, id, "node_malformed", rows=0)
     return nodes
 
 
-def _read_edges(file: File, nodes: dict[str, Node], context: PlanContext) -> pl.DataFrame:
-    rows, stats = [], context.stats
+def _read_edges(file: File, nodes: dict[str, Node], stats: SourceStats) -> pl.DataFrame:
+    """Returns the edges between known nodes in EDGE_SCHEMA. All have the weight 1."""
+    rows = []
     for tail, items in file.read_json(dict[str, list[Raw]]).items():
         stats.read += len(items)
         for position, raw in enumerate(items):
-            if (item := parse_item(raw, Tuple)) is None:
+            if (edge := parse_item(raw, IncomingEdge)) is None:
                 stats.reject(file.name, f"{tail}[{position}]", "tuple_malformed")
-            elif item.r not in VISUALSEM:
+            elif edge.relation not in VISUALSEM:
                 stats.leave_out("other_relation")
-            elif item.s not in nodes or tail not in nodes:
+            elif edge.head not in nodes or tail not in nodes:
                 stats.reject(file.name, f"{tail}[{position}]", "node_unknown")
             else:
-                rows.append((item.s, VISUALSEM[item.r], tail))
-    return pl.DataFrame(rows, EDGE_COLUMNS, orient="row").with_columns(weight=1.0)
+                rows.append((edge.head, VISUALSEM[edge.relation], tail, 1.0))
+    return pl.DataFrame(rows, EDGE_SCHEMA, orient="row")
 
 
-def _read_glosses(folder: Folder, version: str, context: PlanContext) -> dict[str, list[str]]:
-    """The archive first: both releases unpack their glosses under one name."""
-    file = folder.find(f"glosses{re.escape(version)}{TAR}", r"nodes\.glosses\.json")
-    if file and file.name.lower().endswith(".json"):
-        data = file.read()
-    elif file:
-        found = [data for name, data in file.stream_tar() if name.endswith("nodes.glosses.json")]
-        require(found, f"{file.name} holds no nodes.glosses.json.")
-        data = found[0]
-    else:
-        context.stats.notes.append("No glosses.v2.tgz: only the nodes' own glosses are used.")
+def _read_glosses(folder: Folder, version_suffix: str, stats: SourceStats) -> dict[str, list[str]]:
+    """Returns the English glosses by node id.
+
+    The archive is preferred, since both releases unpack their glosses under the same name.
+    """
+    file = folder.find(f"glosses{re.escape(version_suffix)}{TAR}", r"nodes\.glosses\.json")
+    if file is None:
+        stats.notes.append("No glosses.v2.tgz: only the nodes' own glosses are used.")
         return {}
+    contents = (
+        [file.read()]
+        if file.name.lower().endswith(".json")
+        else [data for name, data in file.stream_tar() if name.endswith("nodes.glosses.json")]
+    )
+    require(contents, f"{file.name} holds no nodes.glosses.json.")
     glosses = {}
-    for item in parse_json(file.name, data, list[dict[str, Raw]]):
+    for item in parse_json(file.name, contents[0], list[dict[str, Raw]]):
         for id, raw in item.items():
-            if found_glosses := parse_item(raw, Glosses):
-                glosses[id] = found_glosses.en
+            if parsed := parse_item(raw, Glosses):
+                glosses[id] = parsed.en
             elif id != "available_languages":
-                context.stats.reject(file.name, id, "glosses_malformed", rows=0)
+                stats.reject(file.name, id, "glosses_malformed", rows=0)
     return glosses
 
 
 def _draw_edges(edges: pl.DataFrame, per_node: int, seed: int) -> pl.DataFrame:
-    """A node draws a relation and then an edge, since 82% of all edges are "related to".
+    """Returns up to `per_node` random edges of each node.
 
-    It draws among the edges that it heads; one that heads none, among those left that end at it.
+    A node draws a relation first and then an edge, since 82% of all edges are "related to". It
+    draws among its outgoing edges. A node without any draws among the incoming edges that are left.
     """
     chosen = edges.clear()
     for end in ("head", "tail"):
-        left = edges.join(chosen, on="draw", how="anti")
-        left = left.join(chosen, left_on=end, right_on="head", how="anti").sort("draw")
-        kinds = left["relation"].rank("dense").to_numpy()
-        nodes = mix(left[f"{end}_number"].to_numpy(), stable_hash(seed, end))
-        turn = pl.int_range(pl.len()).over(end, "relation")
-        left = left.sort(turn, pl.Series(mix(kinds, nodes)), "draw")
-        chosen = pl.concat([chosen, left.filter(pl.int_range(pl.len()).over(end) < per_node)])
+        candidates = (
+            edges.join(chosen, on="draw", how="anti")
+            .join(chosen, left_on=end, right_on="head", how="anti")
+            .sort("draw")
+        )
+        # A node takes one edge of each relation, in its own random order, before any second edge.
+        rank_in_relation = pl.int_range(pl.len()).over(end, "relation")
+        node_salts = mix(candidates[f"{end}_number"].to_numpy(), stable_hash(seed, end))
+        relation_order = mix(candidates["relation"].rank("dense").to_numpy(), node_salts)
+        ranked = candidates.sort(rank_in_relation, pl.Series(relation_order), "draw")
+        chosen = pl.concat([chosen, ranked.filter(pl.int_range(pl.len()).over(end) < per_node)])
     return chosen
 
 
+def _draw_images(nodes: dict[str, Node], context: PlanContext) -> dict[str, str]:
+    """Returns the name of one random image for each node that has one that is not excluded."""
+    excluded = context.inputs.excluded
+    allowed = {
+        id: [
+            name
+            for name in node.image_names
+            if not (excluded.paths and excluded.covers(_missing_image(name)))
+        ]
+        for id, node in nodes.items()
+    }
+    return {
+        id: min(names, key=lambda name: stable_hash(context.settings.seed, id, name))
+        for id, names in allowed.items()
+        if names
+    }
+
+
 def _find_images(folder: Folder, wanted: set[str], context: PlanContext) -> dict[str, File]:
-    """Takes what is unpacked, and stages the rest: a compressed tar cannot seek."""
+    """Returns the file of each wanted image, by name.
+
+    Unpacked files are used where they lie. The others are copied from the archive into one scratch
+    file, because a worker cannot seek in a compressed tar. With --limit only the start of the
+    archive's 31 GB is read, and images that come later are absent from the result.
+    """
     files: dict[str, File] = {}
-    has_archive = bool(folder.matching("|".join(IMAGES_ARCHIVE)))
+    has_archive = bool(folder.matching("|".join(IMAGE_ARCHIVES)))
     for file in folder.files:
-        if (name := _stem(file.name)) in wanted:
-            if file.name.endswith(f"/images/{name[:2]}/{file.basename}"):  # the official place
+        if (name := _image_name(file.name)) in wanted:
+            is_in_official_place = file.name.endswith(f"/images/{name[:2]}/{file.basename}")
+            if is_in_official_place or not (has_archive or name in files):
                 files[name] = file
-            elif not has_archive:
-                files.setdefault(name, file)
-    # A trial does not wait for 31 GB: nodes whose image comes later go without.
-    limit = context.settings.limit and context.settings.limit * MEMBERS_PER_TRIAL_EDGE
-    cut_short = False
-    if len(files) < len(wanted) and (archive := folder.find(*IMAGES_ARCHIVE)):
+
+    limit = context.settings.limit
+    if len(files) < len(wanted) and (archive := folder.find(*IMAGE_ARCHIVES)):
         with (
             storage.atomic_write(context.scratch_url, durable=False) as draft,
-            draft.open("wb") as staged,
+            draft.open("wb") as scratch,
         ):
             for count, (member, data) in enumerate(archive.stream_tar()):
-                if cut_short := count == limit:
-                    break
-                if (name := _stem(member)) in wanted and name not in files:
-                    span = staged.tell(), staged.tell() + len(data)
-                    path = f"{archive.name}/{member}"
-                    files[name] = File(path, context.scratch_url, len(data), *span)
-                    staged.write(data)
-    return files if cut_short else {name: files.get(name) or _missing(name) for name in wanted}
+                if limit and count == limit * ARCHIVE_MEMBERS_PER_EDGE:
+                    return files
+                if (name := _image_name(member)) in wanted and name not in files:
+                    files[name] = File(
+                        f"{archive.name}/{member}",
+                        context.scratch_url,
+                        size=len(data),
+                        start=scratch.tell(),
+                        end=scratch.tell() + len(data),
+                    )
+                    scratch.write(data)
+    return {name: files.get(name) or _missing_image(name) for name in wanted}
 
 
-def _missing(name: str) -> File:
+def _missing_image(name: str) -> File:
+    """Returns a file with the image's official path, and nothing to read."""
     return File(f"visualsem/images/{name[:2]}/{name}.jpg", url="")
 
 
-def _stem(path: str) -> str:
-    """The hash in an image's name. Features and other files may be named by it too."""
+def _image_name(path: str) -> str:
+    """Returns the hash that names an image file, or "" for features and other files named by it."""
     return path.rpartition("/")[2].rpartition(".")[0] if looks_like_image(path) else ""

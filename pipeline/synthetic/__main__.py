@@ -16,12 +16,12 @@ def write(output: Path, pictures: int = 400, seed: int = 0, packed: bool = True)
     """
     Args:
         output: A new or empty folder, which becomes an --input for pipeline.build.
-        pictures: How many in each of Visual Genome, CC3M and COCO.
+        pictures: The number of images in each of Visual Genome, CC3M and COCO.
         seed: Decides the scenes.
-        packed: Write zips and tars, as they are downloaded.
+        packed: Write zips and tars, as the real data sets are downloaded.
     """
     require(pictures >= 4, "--pictures must be at least 4.")
-    # Its files have the names of the real downloads, and must never replace them.
+    # The files have the names of the real downloads, and must never replace them.
     require(not any(output.glob("*")), f"{output} is not empty. Choose another --output.")
     write_world(output, pictures, seed, packed)
     say(f"Wrote a synthetic world to {output}.")

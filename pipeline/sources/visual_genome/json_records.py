@@ -1,6 +1,9 @@
-"""The records of Visual Genome's JSON files, in versions 1.0, 1.2 and 1.4."""
+"""The records of Visual Genome's JSON files, in versions 1.0, 1.2 and 1.4.
 
-from collections.abc import Iterator
+A `Raw` field is parsed only when it is needed, so that a bad item costs only itself.
+"""
+
+from collections.abc import Callable, Iterator
 
 from msgspec import Raw, Struct
 
@@ -10,7 +13,7 @@ from schemas.io.files import parse_item
 
 
 class Identified(Struct, kw_only=True, gc=False):
-    """Version 1.0 calls every id `id`."""
+    """A record with an id. Version 1.0 calls it `id`, and later ones `image_id` or `object_id`."""
 
     id: int | None = None
     image_id: int | None = None
@@ -18,60 +21,77 @@ class Identified(Struct, kw_only=True, gc=False):
 
     @property
     def number(self) -> int | None:
+        """The id, under whichever name the file gives it."""
         return next((n for n in (self.image_id, self.object_id, self.id) if n is not None), None)
 
 
 class ImageData(Identified):
+    """One photo in image_data.json."""
+
     width: int | None = None
     height: int | None = None
     coco_id: int | None = None
     flickr_id: int | None = None
 
     @property
-    def ids(self) -> list[ImageId]:
+    def public_ids(self) -> list[ImageId]:
         return ids_of(visual_genome=self.number, coco=self.coco_id, flickr=self.flickr_id)
 
 
 class Object(Identified):
+    """An annotated box."""
+
     x: int
     y: int
     w: int
     h: int
-    name: Raw = Raw()  # these four are read only for phrases
+    name: Raw = Raw()  # these four are read only for hard negatives
     names: Raw = Raw()
     synsets: Raw = Raw()
     attributes: Raw = Raw()
 
     @property
     def box(self) -> Box:
-        return self.x, self.y, self.x + self.w, self.y + self.h
+        return Box(self.x, self.y, self.x + self.w, self.y + self.h)
 
 
 class Relationship(Struct, gc=False):
     predicate: str
-    subject: Object | None = None
+    subject: Object | None = None  # relationships.json holds the two objects in place
     object: Object | None = None
-    subject_id: int | None = None  # scene_graphs.json refers to its objects instead
+    subject_id: int | None = None  # scene_graphs.json refers to them by id
     object_id: int | None = None
 
 
-class Annotations(Identified):
+ObjectFact = tuple[Object, str, Object]  # head, predicate, tail
+
+
+class ImageRelationships(Identified):
+    """One photo in relationships.json or scene_graphs.json."""
+
     relationships: list[Raw]
     objects: list[Raw] = []
 
-    def links(self) -> Iterator[tuple[Object, str, Object] | None]:
-        """Each relationship, or None for one that is malformed."""
-        objects = {item.number: item for item in objects_in(self.objects)}
+    def facts(self, clean_predicate: Callable[[str], str]) -> Iterator[ObjectFact | None]:
+        """Yields each relationship with its two objects, or None for one that is malformed."""
+        objects = {item.number: item for item in parse_objects(self.objects)}
         for raw in self.relationships:
-            link = parse_item(raw, Relationship)
-            head = link and (link.subject or objects.get(link.subject_id))
-            tail = link and (link.object or objects.get(link.object_id))
-            yield (head, link.predicate, tail) if link and head and tail else None
+            if (
+                (parsed := parse_item(raw, Relationship))
+                and (head := parsed.subject or objects.get(parsed.subject_id))
+                and (tail := parsed.object or objects.get(parsed.object_id))
+            ):
+                yield head, clean_predicate(parsed.predicate), tail
+            else:
+                yield None
 
 
-class Attributes(Identified):
-    attributes: list[Raw]
+class ImageAttributes(Identified):
+    """One photo in attributes.json."""
+
+    attributes: list[Raw]  # despite the name, these are Objects
 
 
-def objects_in(items: list[Raw]) -> Iterator[Object]:
-    return filter(None, (parse_item(raw, Object) for raw in items))
+def parse_objects(items: list[Raw]) -> list[Object]:
+    """Returns the objects that are well formed."""
+    return [parsed for raw in items if (parsed := parse_item(raw, Object))]

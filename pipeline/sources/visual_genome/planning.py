@@ -1,4 +1,4 @@
-"""Visual Genome's annotations: which images to take, with which relationships."""
+"""Reads Visual Genome's annotations, selects and splits the photos, and divides them into tasks."""
 
 import string
 from collections import defaultdict
@@ -7,100 +7,133 @@ from functools import cache
 
 from msgspec import Raw
 
-from pipeline.graph.splits import assign_splits, digest_of
+from pipeline.graph.splits import TRAIN, assign_splits, file_digest
 from pipeline.planning.eval_images import EvalImageFilter
 from pipeline.planning.inputs import SourceInputs
 from pipeline.planning.tasks import PlanContext, ShardTask, divide_into_tasks
-from pipeline.sources.visual_genome.crops import AnnotatedPhoto, Fact, crop_scenes
-from pipeline.sources.visual_genome.hard_negatives.annotations import SceneGraphs
-from pipeline.sources.visual_genome.json_records import Annotations, ImageData
+from pipeline.sources.visual_genome.crops import AnnotatedPhoto, BoxFact, crop_photos
+from pipeline.sources.visual_genome.hard_negatives.annotations import SceneGraphBuilder
+from pipeline.sources.visual_genome.json_records import ImageData, ImageRelationships
 from schemas.errors import require
 from schemas.io import photo_sets
 from schemas.io.files import File, parse_item
-from schemas.io.folders import Folder
 from schemas.relations import VISUAL_GENOME
 from schemas.runtime.hashing import hash_each, stable_hash
 from schemas.splits import SPLITS
 
-CROPS_PER_TRIPLET, CROPS_PER_SUBGRAPH, REGIONS_PER_TRIPLET = 2, 3, 1.5
+# Typical values, for the size of a task and the estimate of the output's size.
+CROPS_PER_TRIPLET = 2
+CROPS_PER_SUBGRAPH = 3
+REGIONS_PER_TRIPLET = 1.5
+CROP_TO_PHOTO_BYTES = 0.75  # a crop has less detail than a whole photo
+
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 def locate(inputs: SourceInputs) -> list[File]:
+    """Returns the relationships and image_data.json, having checked that there are images too."""
     folder = inputs["visual_genome"]
-    names = r"relationships\.json", r"scene_graphs\.json"
-    links = folder.need("relationships.json, packed or unpacked", *names)
+    relationships = folder.need(
+        "relationships.json, packed or unpacked", r"relationships\.json", r"scene_graphs\.json"
+    )
     require(
         folder.matching(photo_sets.VISUAL_GENOME.file_name),
         f"{folder.url} holds no images: add images.zip and images2.zip, packed or unpacked.",
     )
-    return [links, folder.need("image_data.json, packed or unpacked", r"image_data\.json")]
+    return [relationships, folder.need("image_data.json, packed or unpacked", r"image_data\.json")]
 
 
 def plan(context: PlanContext, located: list[File]) -> Iterator[ShardTask]:
-    folder, stats, settings = context.inputs["visual_genome"], context.stats, context.settings
-    file, image_data = located
-    images = _image_data(image_data)
-    files = photo_sets.VISUAL_GENOME.find(folder)
-    reserved = EvalImageFilter(context.inputs)
+    """Yields the tasks for the training photos, and then those for the held-out photos."""
+    settings = context.settings
+    photos = _select_photos(context, *located)
+    photos.sort(key=lambda photo: stable_hash(settings.seed, "order", photo.id))  # a shuffle
+    _hold_out(photos, settings.held_out, settings.seed)
+    context.preview(
+        f"{len(photos):,} photos with (box, predicate, box) facts",
+        (f"{photo.file.name}: {photo.facts[0]}" for photo in photos),
+    )
 
-    scenes = []
-    graphs = SceneGraphs(folder, stats) if settings.hard_negatives else None
-    for id, facts in _facts(file, _predicates(folder, context), graphs, context).items():
-        image = images.get(id)
+    triplets = sum(min(len(photo.facts), settings.triplets_per_image) for photo in photos)
+    regions = REGIONS_PER_TRIPLET * triplets if settings.hard_negatives else 0
+    crops = CROPS_PER_TRIPLET * triplets + CROPS_PER_SUBGRAPH * len(photos) + regions
+    context.expect(triplets + len(photos), CROP_TO_PHOTO_BYTES * crops)
+
+    per_task = settings.images_per_shard // (CROPS_PER_TRIPLET * settings.triplets_per_image)
+    training = [photo for photo in photos if photo.split == "train"]
+    held_out = [photo for photo in photos if photo.split != "train"]
+    yield from divide_into_tasks("triplets", crop_photos, training, per_task)
+    yield from divide_into_tasks("held_out", crop_photos, held_out, per_task)
+
+
+def _select_photos(
+    context: PlanContext, relationships_file: File, image_data_file: File
+) -> list[AnnotatedPhoto]:
+    """Returns the photos that have a fact and a file, and are in no benchmark's test set."""
+    folder = context.inputs["visual_genome"]
+    stats = context.stats
+    entries = (parse_item(raw, ImageData) for raw in image_data_file.read_json(list[Raw]))
+    image_data = {entry.number: entry for entry in entries if entry}
+    files = photo_sets.VISUAL_GENOME.find(folder)
+    eval_filter = EvalImageFilter(context.inputs)
+    scene_graphs = SceneGraphBuilder(folder, stats) if context.settings.hard_negatives else None
+
+    photos = []
+    for id, facts in _read_facts(relationships_file, scene_graphs, context).items():
+        image = image_data.get(id)
         if image is None:  # its COCO id is unknown, so it could be a test image
-            stats.reject(file.name, f"image {id}", "image_data_missing", len(facts))
-        elif reason := reserved.reason(image.ids):
+            stats.reject(relationships_file.name, f"image {id}", "image_data_missing", len(facts))
+        elif reason := eval_filter.reason(image.public_ids):
             stats.leave_out(reason, len(facts))
         elif id not in files:
-            stats.reject(file.name, f"image {id}", "image_missing", len(facts))
+            stats.reject(relationships_file.name, f"image {id}", "image_missing", len(facts))
         else:
-            size = image.width, image.height
-            graph = graphs.packed[id] if graphs else None
-            scenes.append(
-                AnnotatedPhoto(id, image.coco_id, image.ids, size, files[id], facts, graph)
+            photos.append(
+                AnnotatedPhoto(
+                    id=id,
+                    coco_id=image.coco_id,
+                    public_ids=image.public_ids,
+                    annotated_size=(image.width, image.height),
+                    file=files[id],
+                    facts=facts,
+                    scene_graph=scene_graphs.packed[id] if scene_graphs else None,
+                )
             )
-    scenes.sort(key=lambda scene: stable_hash(settings.seed, "order", scene.id))
-    _hold_out(scenes, settings.held_out, settings.seed)
-    shown = (f"{scene.file.name}: {scene.facts[0]}" for scene in scenes)
-    context.preview(f"{len(scenes):,} photos with (box, predicate, box) facts", shown)
-
-    stats.notes += reserved.overlaps({scene.coco_id for scene in scenes if scene.coco_id})
+    stats.notes += eval_filter.overlaps({photo.coco_id for photo in photos if photo.coco_id})
     stats.notes.append("Touches benchmarks made from Visual Genome, such as ARO and GQA.")
-    drawn = sum(min(len(scene.facts), settings.triplets_per_image) for scene in scenes)
-    crops_each = CROPS_PER_TRIPLET + REGIONS_PER_TRIPLET * settings.hard_negatives
-    crops = crops_each * drawn + CROPS_PER_SUBGRAPH * len(scenes)
-    context.expect(drawn + len(scenes), 0.75 * crops)  # a crop has less detail than a photo
-    per_task = settings.images_per_shard // (CROPS_PER_TRIPLET * settings.triplets_per_image)
-    for group, training in (("triplets", True), ("held_out", False)):
-        members = [scene for scene in scenes if (scene.split == "train") == training]
-        yield from divide_into_tasks(group, crop_scenes, members, per_task)
+    return photos
 
 
-def _hold_out(scenes: list[AnnotatedPhoto], share: float, seed: int) -> None:
-    """A photo is never held out if COCO has it too, or another id has the same file."""
-    own = [scene for scene in scenes if scene.coco_id is None]
-    hashes = hash_each((scene.id for scene in own), seed, "split")
-    splits = assign_splits(hashes, min(1, share * len(scenes) / max(len(own), 1)))
-    by_size, digest = defaultdict(list), cache(digest_of)
-    for scene in scenes:
-        by_size[scene.file.size].append(scene.file)
-    for scene, split in zip(own, splits.tolist(), strict=True):
-        others = (file for file in by_size[scene.file.size] if file != scene.file)
-        if split and not any(digest(file) == digest(scene.file) for file in others):
-            scene.split = SPLITS[split]
+def _hold_out(photos: list[AnnotatedPhoto], share: float, seed: int) -> None:
+    """Moves about `share` of the photos to dev and test.
+
+    A photo is never held out if COCO has it too, or if another id has the same file, since that
+    copy could be trained on. Only files of equal size are read to find out.
+    """
+    candidates = [photo for photo in photos if photo.coco_id is None]
+    splits = assign_splits(
+        hash_each((photo.id for photo in candidates), seed, "split"),
+        held_out_share=min(1, share * len(photos) / max(len(candidates), 1)),
+    )
+    files_by_size = defaultdict(list)
+    for photo in photos:
+        files_by_size[photo.file.size].append(photo.file)
+    digest = cache(file_digest)
+    for photo, split in zip(candidates, splits.tolist(), strict=True):
+        same_size = (file for file in files_by_size[photo.file.size] if file != photo.file)
+        if split != TRAIN and not any(digest(file) == digest(photo.file) for file in same_size):
+            photo.split = SPLITS[split]
 
 
-def _image_data(file: File) -> dict[int | None, ImageData]:
-    images = (parse_item(raw, ImageData) for raw in file.read_json(list[Raw]))
-    return {image.number: image for image in images if image}
+def _predicate_cleaner(context: PlanContext) -> Callable[[str], str]:
+    """Returns a function that cleans a predicate as VG150 does.
 
-
-def _predicates(folder: Folder, context: PlanContext) -> Callable[[str], str]:
-    """VG150's cleaning: lower case, no punctuation, the aliases in file order."""
+    It lowers the case, drops punctuation, and applies the aliases in the order of their file.
+    """
     aliases: dict[str, str] = {}
-    if file := folder.find(r"relationship_alias\.txt"):
+    if file := context.inputs["visual_genome"].find(r"relationship_alias\.txt"):
         for line in file.read().decode("utf-8-sig", "replace").splitlines():
+            # All names on a line mean the first, which an earlier line may have made an alias.
             names = [name.strip().lower() for name in line.split(",")]
             aliases |= dict.fromkeys(filter(None, names), aliases.get(names[0], names[0]))
     else:
@@ -114,30 +147,34 @@ def _predicates(folder: Folder, context: PlanContext) -> Callable[[str], str]:
     return clean
 
 
-def _facts(
-    file: File, clean: Callable[[str], str], graphs: SceneGraphs | None, context: PlanContext
-) -> dict[int, list[Fact]]:
-    facts, stats = defaultdict(list), context.stats
-    for record, raw in enumerate(file.read_json(list[Raw])[: context.settings.limit]):
-        image = parse_item(raw, Annotations)
+def _read_facts(
+    file: File, scene_graphs: SceneGraphBuilder | None, context: PlanContext
+) -> dict[int, list[BoxFact]]:
+    """Returns the facts with a wanted predicate, by photo id. `scene_graphs` is given all facts."""
+    stats = context.stats
+    clean_predicate = _predicate_cleaner(context)
+    selected = defaultdict(list)
+    for record_number, raw in enumerate(file.read_json(list[Raw])[: context.settings.limit]):
+        image = parse_item(raw, ImageRelationships)
         if image is None or (id := image.number) is None:
             stats.read += 1
-            stats.reject(file.name, f"record {record}", "annotation_malformed")
+            stats.reject(file.name, f"record {record_number}", "annotation_malformed")
             continue
         stats.read += len(image.relationships)
-        links = [link and (link[0], clean(link[1]), link[2]) for link in image.links()]
-        if graphs:
-            graphs.add(id, image.objects, filter(None, links))
-        for position, link in enumerate(links):
-            if link is None:
-                place = f"image {id}, relationship {position}"
-                stats.reject(file.name, place, "annotation_malformed")
+        facts = list(image.facts(clean_predicate))
+        if scene_graphs:
+            scene_graphs.add(id, image.objects, filter(None, facts))
+        for number, fact in enumerate(facts):
+            if fact is None:
+                stats.reject(
+                    file.name, f"image {id}, relationship {number}", "annotation_malformed"
+                )
                 continue
-            head, phrase, tail = link
-            if not (phrase and (context.settings.all_predicates or phrase in VISUAL_GENOME)):
+            head, predicate, tail = fact
+            if not (predicate and (context.settings.all_predicates or predicate in VISUAL_GENOME)):
                 stats.leave_out("other_relation")
             elif head.number is not None and head.number == tail.number:
                 stats.leave_out("self_relation")
             else:
-                facts[id].append((head.box, phrase, tail.box))
-    return facts
+                selected[id].append((head.box, predicate, tail.box))
+    return selected

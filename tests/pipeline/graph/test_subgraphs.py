@@ -1,3 +1,7 @@
+"""The sampler of bounded trees."""
+
+from unittest.mock import Mock
+
 import networkx as nx
 import numpy as np
 from hypothesis import given
@@ -14,9 +18,9 @@ def test_trees_keep_the_bounds_and_are_as_full_as_the_graph_allows(edges, seed):
     whole = nx.Graph([edge for edge in edges if edge[0] != edge[1]])
     trees = list(Adjacency([h for h, _ in edges], [t for _, t in edges]).trees(100, seed))
     assert sorted(tree.nodes[0] for tree in trees) == sorted(whole)
-    for nodes, links in trees:
-        assert all(edges[number] == (nodes[head], nodes[tail]) for head, number, tail in links)
-        tree = nx.MultiGraph([edges[number] for _, number, _ in links])
+    for nodes, tree_edges in trees:
+        assert all(edges[e.number] == (nodes[e.head], nodes[e.tail]) for e in tree_edges)
+        tree = nx.MultiGraph([edges[edge.number] for edge in tree_edges])
         assert nx.is_tree(tree) and 2 <= len(nodes) == len(tree) <= 10
         for node, hops in nx.shortest_path_length(tree, nodes[0]).items():
             assert hops <= 2 and tree.degree[node] <= 3
@@ -25,9 +29,9 @@ def test_trees_keep_the_bounds_and_are_as_full_as_the_graph_allows(edges, seed):
 
 
 def test_a_hub_costs_only_the_edges_that_are_taken(monkeypatch):
-    draws, hash = [], subgraphs.stable_hash
-    monkeypatch.setattr(subgraphs, "stable_hash", lambda *parts: draws.append(1) or hash(*parts))
+    counted_hash = Mock(wraps=subgraphs.stable_hash)
+    monkeypatch.setattr(subgraphs, "stable_hash", counted_hash)
     trees = list(Adjacency(np.arange(1, 100_001), np.zeros(100_000)).trees(1000, 0))
     assert [len(tree.nodes) for tree in trees] == [4] * 1000
-    assert len(draws) < 10 * len(trees)
+    assert counted_hash.call_count < 10 * len(trees)
     assert len({node for tree in trees for node in tree.nodes}) > 2900  # not always the first edges

@@ -1,5 +1,8 @@
+"""ConceptNet's lines, and the cleaning, split and subgraphs that every graph goes through."""
+
 import gzip
 import shutil
+from math import ceil
 
 import pytest
 
@@ -36,13 +39,13 @@ FACTS = [
 ]
 
 
-def built(tmp_path, data, *flags, name=NAME):
+def build_conceptnet(tmp_path, data, *flags, name=NAME):
     write(tmp_path / "data" / name, data)
     return build(tmp_path / "data", tmp_path / "shards", *flags)
 
 
 def test_lines_are_kept_or_counted_by_reason(tmp_path):
-    shards = built(tmp_path, "".join(LINES))
+    shards = build_conceptnet(tmp_path, "".join(LINES))
     assert facts(shards, "conceptnet") == FACTS
     assert report(shards, "conceptnet")["read"] == 9
     assert report(shards, "conceptnet")["left_out"] == {
@@ -66,8 +69,8 @@ def test_lines_are_kept_or_counted_by_reason(tmp_path):
     ],
     ids=["crlf", "bom", "header", "blank lines", "no last newline", "gzip under a plain name"],
 )
-def test_saved_otherwise_gives_the_same_facts(tmp_path, data):
-    shards = built(tmp_path, data)
+def test_other_ways_to_save_the_file_give_the_same_facts(tmp_path, data):
+    shards = build_conceptnet(tmp_path, data)
     assert facts(shards, "conceptnet") == FACTS
     assert rejects(shards) == []
 
@@ -76,7 +79,9 @@ def test_bad_lines_are_listed_with_their_numbers_across_chunks(tmp_path, monkeyp
     monkeypatch.setattr(conceptnet, "CHUNK_BYTES", 200)
     no_weight = "/a/x\t/r/IsA\t/c/en/a\t/c/en/b\t{}\n"
     latin1 = assertion("IsA", "/c/en/thé", "/c/en/drink").encode("latin-1")
-    shards = built(tmp_path, "".join([*LINES, "\n", "half a li\n", no_weight]).encode() + latin1)
+    shards = build_conceptnet(
+        tmp_path, "".join([*LINES, "\n", "half a li\n", no_weight]).encode() + latin1
+    )
     assert facts(shards, "conceptnet") == FACTS
     assert sorted((r["file"], r["place"], r["reason"]) for r in rejects(shards)) == [
         (NAME, "line 11", "line_malformed"),
@@ -96,14 +101,14 @@ def test_bad_lines_are_listed_with_their_numbers_across_chunks(tmp_path, monkeyp
     ],
 )
 def test_a_bad_file_is_named(tmp_path, data, cause):
-    message = refusal(lambda: built(tmp_path, data, name=NAME + ".gz"))
+    message = refusal(lambda: build_conceptnet(tmp_path, data, name=NAME + ".gz"))
     assert NAME in message and cause in message
     assert not (tmp_path / "shards/manifest.json").exists()
 
 
 def test_two_versions_side_by_side_are_not_guessed_between(tmp_path):
     write(tmp_path / "data" / NAME.replace("5.7", "5.6"), "".join(LINES[1:]))
-    assert "Keep one" in refusal(built, tmp_path, "".join(LINES))
+    assert "Keep one" in refusal(build_conceptnet, tmp_path, "".join(LINES))
 
 
 def test_the_cap_keeps_the_heaviest_and_breaks_ties_by_seed(tmp_path):
@@ -115,7 +120,9 @@ def test_the_cap_keeps_the_heaviest_and_breaks_ties_by_seed(tmp_path):
     ]
     kept = []
     for seed in (0, 1):
-        shards = built(tmp_path / str(seed), "".join(lines), "--max-per-relation=5", "--seed", seed)
+        shards = build_conceptnet(
+            tmp_path / str(seed), "".join(lines), "--max-per-relation=5", "--seed", seed
+        )
         kept.append({head for head, _, _ in facts(shards, "conceptnet")})
         assert len(kept[-1]) == 6 and {"heavy", "a"} <= kept[-1] and "light" not in kept[-1]
     assert kept[0] != kept[1]
@@ -123,33 +130,37 @@ def test_the_cap_keeps_the_heaviest_and_breaks_ties_by_seed(tmp_path):
 
 def test_the_order_of_lines_changes_no_byte(tmp_path):
     lines = [assertion("IsA", f"/c/en/a{n % 37}", f"/c/en/b{n % 11}") for n in range(300)]
-    forwards = built(tmp_path / "forwards", "".join(lines))
-    assert contents(forwards) == contents(built(tmp_path / "backwards", "".join(lines[::-1])))
+    forwards = build_conceptnet(tmp_path / "forwards", "".join(lines))
+    assert contents(forwards) == contents(
+        build_conceptnet(tmp_path / "backwards", "".join(lines[::-1]))
+    )
 
 
-def test_all_that_is_known_of_a_pair_falls_on_one_side(tmp_path):
+def test_all_edges_of_a_pair_fall_into_one_split(tmp_path):
     lines = []
     for n in range(300):
         a, b = f"/c/en/a{n}", f"/c/en/b{n % 40}"
         lines += [assertion("IsA", a, b), assertion("RelatedTo", b + "/n/wn/x", a)]
-    shards = built(tmp_path, "".join(lines), "--held-out=0.4")
-    sides = {}
+    shards = build_conceptnet(tmp_path, "".join(lines), "--held-out=0.4")
+    split_by_pair = {}
     for record in triplets(shards, "conceptnet"):
         pair = frozenset([record["head"]["id"], record["tail"]["id"]])
-        assert sides.setdefault(pair, record["split"]) == record["split"]
-    assert all(40 < list(sides.values()).count(split) < 80 for split in ("dev", "test"))
+        assert split_by_pair.setdefault(pair, record["split"]) == record["split"]
+    assert all(40 < list(split_by_pair.values()).count(split) < 80 for split in ("dev", "test"))
     graphs = records(shards, "conceptnet/subgraphs-*.tar")
-    assert len(graphs) == -(-2 * list(sides.values()).count("train") // 8)
+    assert len(graphs) == ceil(
+        2 * list(split_by_pair.values()).count("train") / 8
+    )  # two edges a pair
     for graph in graphs:
         for edge in graph["edges"]:
             ends = (graph["nodes"][edge[end]]["id"] for end in ("head", "tail"))
-            assert sides[frozenset(ends)] == "train"
+            assert split_by_pair[frozenset(ends)] == "train"
 
 
 def test_subgraph_edges_are_true_and_reach_past_the_cap(tmp_path):
     true = {(f"a{n}", "is a", f"a{n // 3}") for n in range(1, 400)}
     lines = [assertion("IsA", f"/c/en/{head}", f"/c/en/{tail}") for head, _, tail in true]
-    shards = built(tmp_path, "".join(lines), "--max-per-relation=80")
+    shards = build_conceptnet(tmp_path, "".join(lines), "--max-per-relation=80")
     edges = {
         (g["nodes"][e["head"]]["texts"][0], e["relation"], g["nodes"][e["tail"]]["texts"][0])
         for g in records(shards, "conceptnet/subgraphs-*.tar")

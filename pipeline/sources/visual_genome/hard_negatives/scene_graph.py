@@ -1,74 +1,101 @@
-"""All that a photo's annotations say, so that no near miss is something that they support."""
+"""A photo's objects and facts, with the queries that tell whether a phrase could be true of it."""
 
-from collections.abc import Iterable
 from functools import cached_property
 
 from msgspec import Struct
 
-from pipeline.sources.visual_genome.boxes import Box, area, overlap
+from pipeline.sources.visual_genome.boxes import Box
 from pipeline.sources.visual_genome.hard_negatives import vocabulary
 
-SAME_THING = 0.5  # of two boxes' union. Annotators often box one thing twice
+DUPLICATE_BOX_IOU = 0.5  # annotators often draw two boxes around one object
 
 
 class SceneObject(Struct, frozen=True, array_like=True, dict=True):
+    """An annotated object.
+
+    Random draws hash the fields in this order, so reordering them would change the shards.
+    """
+
     box: Box
     name: str
-    senses: tuple[str, ...] = ()  # its other names and its synsets
+    synonyms: tuple[str, ...] = ()  # its other names and its WordNet synsets
     attributes: tuple[str, ...] = ()
 
     @cached_property
-    def kinds(self) -> frozenset[str | int]:
-        return frozenset().union(*map(vocabulary.kinds, (self.name, *self.senses)))
+    def concepts(self) -> frozenset[str | int]:
+        return frozenset().union(*map(vocabulary.concepts, (self.name, *self.synonyms)))
 
     def resembles(self, other: "SceneObject") -> bool:
-        return not self.kinds.isdisjoint(other.kinds)
+        """Returns whether one name could refer to either object, as with "man" and "person"."""
+        return not self.concepts.isdisjoint(other.concepts)
 
-    def is_twin(self, other: "SceneObject") -> bool:
-        shared = area(overlap(self.box, other.box))
-        return shared >= SAME_THING * (area(self.box) + area(other.box) - shared)
+    def has_duplicate_box(self, other: "SceneObject") -> bool:
+        shared = self.box.intersection(other.box).area
+        return shared >= DUPLICATE_BOX_IOU * (self.box.area + other.box.area - shared)
 
 
 class SceneGraph(Struct, array_like=True):
-    things: list[SceneObject]
-    facts: list[tuple[int, str, int]]  # positions in `things`, and any predicate
+    """All that a photo's annotations say. No hard negative may be something that they support."""
 
-    def alike(self, thing: SceneObject, within: Box) -> list[SceneObject]:
-        """All that its name could mean in a region, itself included."""
-        return [t for t in self.things if t.resembles(thing) and area(overlap(t.box, within))]
+    objects: list[SceneObject]
+    facts: list[tuple[int, str, int]]  # head, any predicate, tail; the ends index `objects`
 
-    def kinds_within(self, region: Box) -> frozenset[str | int]:
-        return frozenset().union(*(t.kinds for t in self.things if area(overlap(t.box, region))))
+    def referents(self, obj: SceneObject, region: Box) -> list[SceneObject]:
+        """Returns the objects in a region that the name of `obj` could mean, itself included."""
+        return [
+            other
+            for other in self.objects
+            if other.resembles(obj) and other.box.intersection(region).area
+        ]
 
-    def is_alone(self, thing: SceneObject, within: Box) -> bool:
-        return all(map(thing.is_twin, self.alike(thing, within)))
+    def concepts_in(self, region: Box) -> frozenset[str | int]:
+        """Returns the concepts of all objects that reach into a region."""
+        return frozenset().union(
+            *(obj.concepts for obj in self.objects if obj.box.intersection(region).area)
+        )
 
-    def attributes(self, thing: SceneObject) -> set[str]:
-        """As annotated on any of its boxes."""
-        twins = (t for t in self.things if t.name == thing.name and t.is_twin(thing))
-        return {attribute for twin in twins for attribute in twin.attributes}
+    def is_unambiguous(self, obj: SceneObject, region: Box) -> bool:
+        """Returns whether the object's name can mean nothing else in a region."""
+        return all(map(obj.has_duplicate_box, self.referents(obj, region)))
 
-    def may_be(self, thing: SceneObject, within: Box) -> frozenset[str]:
-        """Every attribute that may be true of something by that name in a region."""
-        said = _words(self.alike(thing, within))
-        if said & vocabulary.MANY_COLOURS:
-            said.update(vocabulary.ATTRIBUTES[0])
-        return frozenset().union(*map(vocabulary.alike_attributes, said))
+    def annotated_attributes(self, obj: SceneObject) -> set[str]:
+        """Returns the attributes of the object and of its duplicate boxes."""
+        return {
+            attribute
+            for other in self.objects
+            if other.name == obj.name and other.has_duplicate_box(obj)
+            for attribute in other.attributes
+        }
+
+    def possible_attributes(self, obj: SceneObject, region: Box) -> frozenset[str]:
+        """Returns every attribute that may be true of any of the object's `referents`."""
+        words = {
+            word
+            for referent in self.referents(obj, region)
+            for text in (referent.name, *referent.attributes)
+            for word in vocabulary.words(text)
+        }
+        if words & vocabulary.MULTICOLOURED:
+            words.update(vocabulary.COLOURS)
+        return frozenset().union(*map(vocabulary.similar_attributes, words))
+
+    def predicates_between(self, head: SceneObject, tail: SceneObject) -> list[str]:
+        return [
+            predicate
+            for a, predicate, b in self.facts
+            if self.objects[a] == head and self.objects[b] == tail
+        ]
 
     def supports(self, head: SceneObject, predicate: str, tail: SceneObject) -> bool:
-        """Whether the photo has a fact that says as much, of any things by those names."""
-        forwards, backwards = (
-            vocabulary.alike_predicates(predicate),
-            vocabulary.converses(predicate),
+        """Returns whether a fact says the same in any words, of any objects by these names."""
+        similar = vocabulary.similar_predicates(predicate)
+        converses = vocabulary.converses(predicate)
+        return any(
+            self.objects[a].resembles(head) and self.objects[b].resembles(tail)
+            for a, annotated, b in self.facts
+            if annotated in similar
+        ) or any(
+            self.objects[a].resembles(tail) and self.objects[b].resembles(head)
+            for a, annotated, b in self.facts
+            if annotated in converses
         )
-        for first, said, second in self.facts:
-            a, b = self.things[first], self.things[second]
-            if (said in forwards and a.resembles(head) and b.resembles(tail)) or (
-                said in backwards and a.resembles(tail) and b.resembles(head)
-            ):
-                return True
-        return False
-
-
-def _words(things: Iterable[SceneObject]) -> set[str]:
-    return {w for t in things for text in (t.name, *t.attributes) for w in vocabulary.words(text)}

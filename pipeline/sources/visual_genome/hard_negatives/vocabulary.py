@@ -1,6 +1,7 @@
-"""Which words mean much the same, and which exclude each other.
+"""Word lists that say which words mean much the same, and which exclude each other.
 
-Taking two words for alike only costs a phrase, so the groups err on that side.
+Wrongly taking two words as similar only costs a phrase, while missing a synonym makes a hard
+negative that is true. So the groups are generous.
 """
 
 import re
@@ -11,8 +12,8 @@ def _groups(*lines: str) -> list[frozenset[str]]:
     return [frozenset(line.split(", ")) for line in lines]
 
 
-# Predicates that could describe the same two things.
-_UP, _DOWN, _FRONT, _BEHIND, _INSIDE, _WEARS, _HOLDS, _OWNS, _PART = _FAMILIES = _groups(
+# The predicates on one line could all describe the same two objects.
+_UP, _DOWN, _FRONT, _BEHIND, _INSIDE, _WEARS, _HOLDS, _OWNS, _PART = _PREDICATE_GROUPS = _groups(
     "on, above, over, atop, covering, riding, sitting on, standing on, laying on, lying on, "
     "walking on, parked on, growing on, mounted on, painted on, on back of, on top",
     "under, underneath, beneath, below, covered in, hanging from",
@@ -24,20 +25,28 @@ _UP, _DOWN, _FRONT, _BEHIND, _INSIDE, _WEARS, _HOLDS, _OWNS, _PART = _FAMILIES =
     "has, with, contains, made of",
     "of, part of, belonging to",
 )
-# If one holds from a to b, the other may hold from b to a.
-_CONVERSES = [(_UP, _DOWN), (_FRONT, _BEHIND), (_INSIDE | _PART, _OWNS), (_UP, _WEARS)]
-_CONVERSES += [(_INSIDE, _HOLDS)]
-_CONTRARIES = [(_UP - _BEHIND, "under"), (_DOWN, "above"), (_FRONT, "behind")]
-_CONTRARIES += [
-    (_BEHIND, "in front of"),
-    (_WEARS, "holding"),
-    (_HOLDS - {"carrying", "carries", "using"}, "wearing"),
+# If one group holds from a to b, the other may hold from b to a.
+_CONVERSES = [
+    (_UP, _DOWN),
+    (_FRONT, _BEHIND),
+    (_INSIDE | _PART, _OWNS),
+    (_UP, _WEARS),
+    (_INSIDE, _HOLDS),
 ]
-# Only these may have their ends swapped: never "near", "and", or one that we do not know.
-ONE_WAY = frozenset().union(*_FAMILIES) - {"with"}
+# If a predicate of the group holds from a to b, this predicate does not.
+_CONTRARIES = {
+    _UP - _BEHIND: "under",
+    _DOWN: "above",
+    _FRONT: "behind",
+    _BEHIND: "in front of",
+    _WEARS: "holding",
+    _HOLDS - {"carrying", "carries", "using"}: "wearing",
+}
+# Swapping the ends makes these false. It does not for "near" or "and", or may not for unknown ones.
+ASYMMETRIC_PREDICATES = frozenset().union(*_PREDICATE_GROUPS) - {"with"}
 
-# A thing has one word of each line, unless it is annotated with more.
-ATTRIBUTES = [
+# An object has only one attribute of each group, unless it is annotated with more.
+ATTRIBUTE_GROUPS = [
     line.split()
     for line in (
         "white black red green blue yellow brown grey gray silver orange pink purple",
@@ -49,7 +58,8 @@ ATTRIBUTES = [
         "standing sitting",
     )
 ]
-_ALIKE_ATTRIBUTES = _groups(
+COLOURS = ATTRIBUTE_GROUPS[0]
+_SIMILAR_ATTRIBUTES = _groups(
     "grey, gray, silver, white, light, chrome",
     "grey, gray, silver, black, dark, metal, metallic, steel",
     "white, cream, beige, ivory",
@@ -67,12 +77,30 @@ _ALIKE_ATTRIBUTES = _groups(
     "open, opened",
     "sitting, seated",
 )
-MANY_COLOURS = {"colorful", "colourful", "multicolored", "colored", "striped", "plaid", "rainbow"}
+MULTICOLOURED = {"colorful", "colourful", "multicolored", "colored", "striped", "plaid", "rainbow"}
 BIG, SMALL = {"big", "large", "huge", "giant"}, {"small", "little", "tiny"}
 
-VAGUE = {"object", "objects", "thing", "things", "item", "items", "scene", "area", "background"}
-VAGUE |= {"photo", "image", "part", "this", "it", "they", "room", "view"}
-_ALIKE_THINGS = _groups(
+# Names that say too little about an object to be used in a phrase.
+VAGUE_NAMES = {
+    "object",
+    "objects",
+    "thing",
+    "things",
+    "item",
+    "items",
+    "scene",
+    "area",
+    "background",
+    "photo",
+    "image",
+    "part",
+    "this",
+    "it",
+    "they",
+    "room",
+    "view",
+}
+_SIMILAR_NAMES = _groups(
     "person, people, man, men, woman, women, guy, lady, boy, girl, child, children, kid, player, "
     "pedestrian, student, worker, crowd, he, she, baby, adult, couple, group, rider, skier, surfer",
     "vehicle, car, van, truck, suv, bus, taxi, cab, sedan, minivan, jeep, automobile, traffic",
@@ -111,36 +139,44 @@ def words(text: str) -> list[str]:
 
 
 def _stem(word: str) -> str:
+    """Cuts off enough of a noun's ending to make singular and plural equal, as in "shelves"."""
     return re.sub(r"(?<=..)(ies|ves|es|fe|s|e|y|f)$", "", re.sub("ss(es)?$", "", word))
 
 
-_STEMS = [frozenset(map(_stem, group)) for group in _ALIKE_THINGS]
+_SIMILAR_STEMS = [frozenset(map(_stem, group)) for group in _SIMILAR_NAMES]
 
 
 @cache
-def kinds(name: str) -> frozenset[str | int]:
-    """Two names, or synsets, may mean one thing if their kinds meet."""
-    found = words(name.partition(".")[0])
-    stems = {_stem(word) for word in found if word not in ("a", "an", "the", "of")}
-    groups = (n for n, group in enumerate(_STEMS) if stems & group)
+def concepts(name: str) -> frozenset[str | int]:
+    """Returns the word stems of a name or a synset, and the numbers of the groups that have them.
+
+    Two names may refer to the same object if they share a concept.
+    """
+    lemma = name.partition(".")[0]  # a synset looks like dog.n.01
+    stems = {_stem(word) for word in words(lemma) if word not in ("a", "an", "the", "of")}
+    groups = (number for number, group in enumerate(_SIMILAR_STEMS) if stems & group)
     return frozenset([*stems, *groups])
 
 
 @cache
-def alike_attributes(word: str) -> frozenset[str]:
-    return frozenset([word]).union(*(group for group in _ALIKE_ATTRIBUTES if word in group))
+def similar_attributes(word: str) -> frozenset[str]:
+    """Returns the word, and every attribute that could describe the same look."""
+    return frozenset([word]).union(*(group for group in _SIMILAR_ATTRIBUTES if word in group))
 
 
 @cache
-def alike_predicates(predicate: str) -> frozenset[str]:
-    return frozenset([predicate]).union(*(family for family in _FAMILIES if predicate in family))
+def similar_predicates(word: str) -> frozenset[str]:
+    """Returns the predicate, and every other that could describe the same two objects."""
+    return frozenset([word]).union(*(group for group in _PREDICATE_GROUPS if word in group))
 
 
 @cache
 def converses(predicate: str) -> frozenset[str]:
-    both_ways = [*_CONVERSES, *(pair[::-1] for pair in _CONVERSES)]
-    return frozenset().union(*(other for family, other in both_ways if predicate in family))
+    """Returns the predicates that may say the same with the ends swapped: "under" for "on"."""
+    both_ways = [*_CONVERSES, *((b, a) for a, b in _CONVERSES)]
+    return frozenset().union(*(converse for group, converse in both_ways if predicate in group))
 
 
 def contraries(predicate: str) -> list[str]:
-    return [other for family, other in _CONTRARIES if predicate in family]
+    """Returns the predicates that are false of two objects if this one is true of them."""
+    return [contrary for group, contrary in _CONTRARIES.items() if predicate in group]

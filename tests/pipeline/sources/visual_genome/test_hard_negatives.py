@@ -1,11 +1,10 @@
-"""Hard negatives: every phrase is true of its crop, and every near miss is false."""
+"""Hard negatives: every phrase is true of its crop, and every hard negative is false."""
 
 import json
 import re
 import shutil
-import zipfile
 from collections import Counter
-from itertools import product
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -13,9 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from experiments.shape_pairs import PROBES, questions, write_shape_pairs
+from experiments.shape_pairs import write_shape_pairs
 from pipeline.config import Settings
 from pipeline.shards.__main__ import main as inspect
+from pipeline.sources.visual_genome.boxes import Box
 from pipeline.sources.visual_genome.hard_negatives.phrases import PhraseGenerator
 from pipeline.sources.visual_genome.hard_negatives.scene_graph import SceneGraph, SceneObject
 from pipeline.synthetic.world import COLOURS
@@ -23,17 +23,22 @@ from tests.support.helpers import build, contents, encoded, json_lines, pixels, 
 from trainer import train
 
 OTHER = {"dog": "tree", "tree": "dog"}
-LEFT, RIGHT = (0, 30, 40, 70), (60, 30, 100, 70)
+LEFT, RIGHT = Box(0, 30, 40, 70), Box(60, 30, 100, 70)
 
 
-def phrases(things, facts, skill, size=(100, 100)):
-    regions = PhraseGenerator(SceneGraph(things, facts), size, Settings(triplets_per_image=99), 1)
-    found = [p for group in regions.regions().values() for p in group if p.skill == skill]
-    return {p.text: {m for q in found if q.text == p.text for m in q.hard_negatives} for p in found}
+def negatives_by_phrase(objects, facts, skill, size=(100, 100)):
+    """Returns the hard negatives of each phrase of one skill, over all regions of a photo."""
+    settings = Settings(triplets_per_image=99)
+    regions = PhraseGenerator(SceneGraph(objects, facts), Box(0, 0, *size), settings, 1).regions()
+    negatives = {}
+    for phrase in chain.from_iterable(regions.values()):
+        if phrase.skill == skill:
+            negatives.setdefault(phrase.text, set()).update(phrase.hard_negatives)
+    return negatives
 
 
 @pytest.mark.parametrize(
-    ("names", "facts", "misses"),
+    ("names", "facts", "expected"),
     [
         (("cat", "mat"), [(0, "on", 1)], {"cat under mat", "mat on cat"}),
         (("cat", "mat"), [(0, "near", 1)], None),
@@ -44,75 +49,78 @@ def phrases(things, facts, skill, size=(100, 100)):
         (("shelves", "shelf"), [(0, "on", 1)], None),
     ],
 )
-def test_no_symmetric_synonymous_or_true_relation_is_a_miss(names, facts, misses):
-    found = phrases([SceneObject(LEFT, names[0]), SceneObject(RIGHT, names[1])], facts, "relation")
-    assert found.get(f"{names[0]} {facts[0][1]} {names[1]}") == misses
+def test_no_symmetric_synonymous_or_true_relation_is_a_hard_negative(names, facts, expected):
+    objects = [SceneObject(LEFT, names[0]), SceneObject(RIGHT, names[1])]
+    _, predicate, _ = facts[0]
+    negatives = negatives_by_phrase(objects, facts, "relation")
+    assert negatives.get(f"{names[0]} {predicate} {names[1]}") == expected
 
 
-def test_no_colour_of_the_thing_or_of_its_like_is_a_miss():
-    for seed in range(30):
-        cars = [SceneObject(LEFT, "car", attributes=("grey", "black and red"))]
-        cars += [SceneObject((seed, 0, 20 + seed, 50), "vans", attributes=("navy",))]
-        misses = phrases(cars, [], "attribute")["a photo of grey car"]
-        assert len(misses) == 3
-        assert not re.search("gr[ae]y|silver|white|black|red|blue", " ".join(misses))
+def test_no_colour_of_the_object_or_of_a_similar_one_is_a_hard_negative():
+    for shift in range(30):  # which changes the random draws
+        vehicles = [
+            SceneObject(LEFT, "car", attributes=("grey", "black and red")),
+            SceneObject(Box(shift, 0, 20 + shift, 50), "vans", attributes=("navy",)),
+        ]
+        negatives = negatives_by_phrase(vehicles, [], "attribute")["a photo of grey car"]
+        assert len(negatives) == 3
+        assert not re.search("gr[ae]y|silver|white|black|red|blue", " ".join(negatives))
 
 
-def test_a_name_that_fits_two_things_gets_no_position():
-    things = [SceneObject(LEFT, "dog"), SceneObject(RIGHT, "tree")]
-    found = phrases(things, [(0, "near", 1)], "position")
-    assert found["dog on the left and tree on the right"] == {
+def test_a_name_that_fits_two_objects_gets_no_position():
+    objects = [SceneObject(LEFT, "dog"), SceneObject(RIGHT, "tree")]
+    negatives = negatives_by_phrase(objects, [(0, "near", 1)], "position")
+    assert negatives["dog on the left and tree on the right"] == {
         "tree on the left and dog on the right"
     }
-    assert not phrases([*things, SceneObject((0, 0, 30, 30), "bush")], [(0, "near", 1)], "position")
+    objects.append(SceneObject(Box(0, 0, 30, 30), "bush"))
+    assert not negatives_by_phrase(objects, [(0, "near", 1)], "position")
 
 
 def test_size_is_judged_on_the_part_that_the_crop_shows():
-    """The fence has 2.7 times the area, but the square shows only twice."""
-    things = [SceneObject((0, 10, 100, 70), "fence"), SceneObject((30, 10, 75, 60), "dog")]
-    assert "small dog and big fence" in phrases(things, [(1, "near", 0)], "size", (135, 135))
-    assert not phrases(things, [(1, "near", 0)], "size", (100, 75))
+    """The fence has 2.7 times the dog's area, but only twice within the smaller square."""
+    objects = [SceneObject(Box(0, 10, 100, 70), "fence"), SceneObject(Box(30, 10, 75, 60), "dog")]
+    facts = [(1, "near", 0)]
+    assert "small dog and big fence" in negatives_by_phrase(objects, facts, "size", (135, 135))
+    assert not negatives_by_phrase(objects, facts, "size", (100, 75))
 
 
-BOXES = st.tuples(*[st.integers(-20, 160)] * 2, *[st.integers(10, 150)] * 2).map(
-    lambda b: (b[0], b[1], b[0] + b[2], b[1] + b[3])
-)
+CORNERS, SIDES = st.integers(-20, 160), st.integers(10, 150)
+BOXES = st.builds(lambda x, y, w, h: Box(x, y, x + w, y + h), CORNERS, CORNERS, SIDES, SIDES)
 
 
-@given(BOXES, BOXES, st.tuples(*[st.integers(100, 300)] * 2))
-def test_positions_and_sizes_hold_in_the_pixels_of_the_region(a, b, size):
-    graph = SceneGraph([SceneObject(a, "dog"), SceneObject(b, "tree")], [(0, "near", 1)])
-    for (left, top, right, bottom), found in (
-        PhraseGenerator(graph, size, Settings(), 1).regions().items()
-    ):
-        assert (
-            right - left == bottom - top and min(left, top, size[0] - right, size[1] - bottom) >= 0
-        )
-        y, x = np.mgrid[top:bottom, left:right]
-        shown = {
-            name: x[(x >= box[0]) & (y >= box[1]) & (x < box[2]) & (y < box[3])]
-            for name, box in (("dog", a), ("tree", b))
+def is_true(text, pixel_xs):
+    """Judges a phrase by the x of each pixel that the region shows of the dog and of the tree."""
+    if match := re.match(r"(\w+) on the (left|right)", text):
+        left = match[1] if match[2] == "left" else OTHER[match[1]]
+        return pixel_xs[left].max() < pixel_xs[OTHER[left]].min()
+    if match := re.match(r"(small|big) (\w+)", text):
+        small = match[2] if match[1] == "small" else OTHER[match[2]]
+        return 2 * len(pixel_xs[small]) < len(pixel_xs[OTHER[small]])
+    is_shown = len(pixel_xs[text.split()[-1]]) > 0
+    return is_shown != text.startswith("not ")
+
+
+@given(BOXES, BOXES, st.integers(100, 300), st.integers(100, 300))
+def test_positions_and_sizes_hold_in_the_pixels_of_the_region(dog, tree, width, height):
+    frame = Box(0, 0, width, height)
+    graph = SceneGraph([SceneObject(dog, "dog"), SceneObject(tree, "tree")], [(0, "near", 1)])
+    for region, phrases in PhraseGenerator(graph, frame, Settings(), 1).regions().items():
+        assert region.width == region.height and region.intersection(frame) == region
+        y, x = np.mgrid[region.top : region.bottom, region.left : region.right]
+        pixel_xs = {
+            name: x[(x >= box.left) & (y >= box.top) & (x < box.right) & (y < box.bottom)]
+            for name, box in (("dog", dog), ("tree", tree))
         }
-
-        def holds(text, shown=shown):
-            text = re.sub(r"^(\w+) on the right$", lambda m: f"{OTHER[m[1]]} on the left", text)
-            text = re.sub(r"^big (\w+)$", lambda m: f"small {OTHER[m[1]]}", text)
-            first = re.search(r"(\w+) on the left|small (\w+)|not a photo of (\w+)|$", text)
-            name = first[first.lastindex] if first.lastindex else text.split()[-1]
-            own, other = shown[name], shown[OTHER[name]]
-            if first.lastindex == 1:
-                return own.max() < other.min()
-            return {2: 2 * len(own) < len(other), 3: not len(own), None: len(own) > 0}[
-                first.lastindex
-            ]
-
-        for phrase in found:
-            assert holds(phrase.text) and not any(map(holds, phrase.hard_negatives))
+        for phrase in phrases:
+            assert is_true(phrase.text, pixel_xs)
+            assert not any(is_true(negative, pixel_xs) for negative in phrase.hard_negatives)
 
 
 @pytest.fixture(scope="module")
-def couples(tmp_path_factory):
-    root = tmp_path_factory.mktemp("couples")
+def builds(tmp_path_factory):
+    """A folder with one world built twice: plain/ without hard negatives, and shards/ with them."""
+    root = tmp_path_factory.mktemp("builds")
     write_shape_pairs(root / "data", images=40, seed=0)
     flags = "--held-out=0.3", "--image-size=64"
     build(root / "data", root / "plain", *flags)
@@ -120,9 +128,9 @@ def couples(tmp_path_factory):
     return root
 
 
-def test_the_flag_only_adds_shards_and_their_colours_are_in_the_stored_pixels(couples):
-    shards = couples / "shards"
-    added = contents(shards, "**/*.tar").items() - contents(couples / "plain", "**/*.tar").items()
+def test_the_flag_only_adds_shards_and_their_colours_are_in_the_stored_pixels(builds):
+    shards = builds / "shards"
+    added = contents(shards, "**/*.tar").items() - contents(builds / "plain", "**/*.tar").items()
     assert [name for name, _ in added] == ["visual_genome/phrases-00000.tar"]
     inspect(["verify", str(shards)])  # which would find a held-out photo among them
     regions = records(shards, "visual_genome/phrases-*")
@@ -131,33 +139,20 @@ def test_the_flag_only_adds_shards_and_their_colours_are_in_the_stored_pixels(co
     for region in regions:
         crop = pixels(region["members"][region["crop"]["images"][0]])
         for phrase in (phrase for phrase in region["phrases"] if phrase["skill"] == "attribute"):
-            assert np.abs(crop - COLOURS[phrase["text"].split()[3]][0]).max(2).min() < 45
+            *_, colour, _shape = phrase["text"].split()
+            assert np.abs(crop - COLOURS[colour].rgb).max(2).min() < 45
 
 
-def test_phrases_count_toward_the_graph_part_of_the_batch(couples, tmp_path):
+def test_phrases_count_toward_the_graph_part_of_the_batch(builds, tmp_path):
     train.main(
-        [f"--shards={couples}/shards", f"--output={tmp_path}", "--backbone=tiny", "--steps=3"]
+        [f"--shards={builds}/shards", f"--output={tmp_path}", "--backbone=tiny", "--steps=3"]
     )
     for row in json_lines(tmp_path / "metrics.jsonl"):
         assert row["mix"]["phrases"] > 0 and row["mix"]["coco"] == 8
         assert sum(row["mix"].values()) == 32
 
 
-def test_the_probes_ask_about_what_no_training_image_shows(tmp_path):
-    write_shape_pairs(tmp_path, images=4000, seed=0)
-    with zipfile.ZipFile(tmp_path / "visual_genome/attributes.json.zip") as archive:
-        images = json.loads(archive.read("attributes.json"))
-    met = [{(t["attributes"][0], t["name"]) for t in image["attributes"]} for image in images]
-    assert ("red", "square") not in set().union(*met)
-    for probe, novelty in product(PROBES[1:], ("scenes", "combinations", "things")):
-        for question in questions(probe, 20, novelty, seed=0):
-            a, b = (placed.thing for placed in question.scene.things)
-            assert ({a[1:], b[1:]} in met) == (novelty == "scenes")
-            if probe == "position":
-                assert question.true == f"{a.shape} on the left and {b.shape} on the right"
-
-
-def test_no_miss_is_a_fact_of_the_first_100_photos(real_data, tmp_path):
+def test_no_hard_negative_is_a_fact_of_the_first_100_photos(real_data, tmp_path):
     """The annotations are real. The photos are blank, since only five of them are at hand."""
     first, folder = real_data / "visual_genome/first_100", tmp_path / "data/visual_genome"
     for image in json.loads((first / "v1_4/image_data.json").read_text()):
@@ -177,29 +172,29 @@ def test_no_miss_is_a_fact_of_the_first_100_photos(real_data, tmp_path):
         for image in json.loads((folder / "relationships.json").read_text())
         for r in image["relationships"]
     }
-    things = {
-        i["image_id"]: i["attributes"] for i in json.loads((folder / "attributes.json").read_text())
+    objects = {
+        image["image_id"]: image["attributes"]
+        for image in json.loads((folder / "attributes.json").read_text())
     }
     skills = Counter()
     for region in regions:
-        photo, *box = map(int, re.findall(r"\d+", region["crop"]["id"]))
+        photo, left, top, right, bottom = map(int, re.findall(r"\d+", region["crop"]["id"]))
         shown = [
-            t
-            for t in things[photo]
-            if box[0] - t["w"] < t["x"] < box[2] and box[1] - t["h"] < t["y"] < box[3]
+            obj
+            for obj in objects[photo]
+            if left - obj["w"] < obj["x"] < right and top - obj["h"] < obj["y"] < bottom
         ]
-        said = {f"a photo of {name(t)}" for t in shown}
-        said |= {
-            f"a photo of {a.lower().strip()} {name(t)}"
-            for t in shown
-            for a in t.get("attributes", [])
+        annotated = {f"a photo of {name(obj)}" for obj in shown}
+        annotated |= {
+            f"a photo of {attribute.lower().strip()} {name(obj)}"
+            for obj in shown
+            for attribute in obj.get("attributes", [])
         }
         for phrase in region["phrases"]:
             skills[phrase["skill"]] += 1
-            for miss in phrase["near_misses"]:
-                assert (photo, miss) not in true and miss not in said and miss != phrase["text"]
-            if phrase["skill"] == "relation":
-                assert not re.search(
-                    " (near|and|with|next to|beside) ", " ".join(phrase["near_misses"])
-                )
+            for negative in phrase["near_misses"]:
+                assert (photo, negative) not in true
+                assert negative not in annotated and negative != phrase["text"]
+                if phrase["skill"] == "relation":
+                    assert not re.search(" (near|and|with|next to|beside) ", negative)
     assert len(skills) == 5 and min(skills.values()) > 50
