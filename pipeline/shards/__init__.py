@@ -1,1 +1,1 @@
-"""Inspection of a finished build."""
+"""The commands that inspect a finished build: stats, show, verify and report."""

@@ -7,8 +7,10 @@ from typing import Annotated
 
 import tyro
 
-from schemas.errors import exit_on_user_error
+from schemas.errors import exit_on_user_error, require
 from schemas.runtime.cli import SOURCES_FLAG
+
+DEFAULT_SAMPLE = 3
 
 
 def stats(url: str, /, json: bool = False) -> None:
@@ -42,7 +44,7 @@ def show(
     url: str,
     key: str | None = None,
     /,
-    sample: int = 3,
+    sample: int = DEFAULT_SAMPLE,
     sources: Annotated[tuple[str, ...], SOURCES_FLAG] = (),
     seed: int = 0,
     save: str | None = None,
@@ -61,6 +63,10 @@ def show(
     """
     from pipeline.shards.show import show_records
 
+    require(
+        not key or (sample, sources, seed) == (DEFAULT_SAMPLE, (), 0),
+        "--sample, --sources and --seed would be ignored: a key names one record.",
+    )
     show_records(url, key, sample, sources, seed, save)
 
 
@@ -80,6 +86,7 @@ def report(url: str, /, output: str = "report.html", seed: int = 0) -> None:
 
 
 def main(argv: list[str] | None = None) -> None:
+    """Runs one subcommand. Each imports its module only when called, so that --help is quick."""
     with exit_on_user_error():
         commands: dict = {"stats": stats, "show": show, "verify": verify, "report": report}
         tyro.extras.subcommand_cli_from_dict(commands, args=argv, description=__doc__)

@@ -1,4 +1,4 @@
-"""A page that shows what a build holds."""
+"""Writes an HTML page that shows what a build holds. The layout is in templates/report.html."""
 
 from collections import Counter
 from typing import Any
@@ -6,78 +6,78 @@ from typing import Any
 import networkx as nx
 from PIL import Image
 
-from pipeline.shards.show import sample
+from pipeline.shards.show import sample_records
 from pipeline.shards.stats import counts_beside_paper, distributions
 from schemas.io.images import decode_stored, fit
 from schemas.manifest import REJECTS
-from schemas.records import Entity, Record, Subgraph
+from schemas.records import Entity, Record, RecordKind, Subgraph
 from schemas.runtime.console import say
 from schemas.runtime.html import check_page_path, inline_image, write_page
 from schemas.shard_reader import ShardReader
 
-TRIPLETS, SUBGRAPHS, REGIONS, REJECTS_PER_REASON = 12, 4, 6, 10  # of each source
-THUMBNAIL = 96
-COLUMN, ROW = 215, 74  # of a drawn subgraph, in pixels
+# How many examples the page shows of each source.
+SAMPLE_SIZES: dict[RecordKind, int] = {"triplets": 12, "pairs": 12, "subgraphs": 4, "phrases": 6}
+REJECTS_PER_REASON = 10
+THUMBNAIL_PIXELS = 96
 
 
 def write_report(url: str, output: str, seed: int) -> None:
     check_page_path(output)
-    build = ShardReader(url)
-    sources = {}
-    for name, report in build.manifest.sources.items():
-        triplets = [*sample(build, TRIPLETS, seed, [name], "triplets")]
-        triplets += sample(build, TRIPLETS, seed, [name], "pairs")
-        sources[name] = {
-            "report": report,
-            "triplets": [(key, r.value.relations[0], _entities(r)) for key, r in triplets],
-            "subgraphs": [
-                _drawn(r) for _, r in sample(build, SUBGRAPHS, seed, [name], "subgraphs")
-            ],
-            "regions": [
-                (_entities(r)[0], r.value)
-                for _, r in sample(build, REGIONS, seed, [name], "phrases")
-            ],
-            "distributions": distributions(report),
+    reader = ShardReader(url)
+    samples = {
+        source: {
+            kind: list(sample_records(reader, count, seed, [source], kind))
+            for kind, count in SAMPLE_SIZES.items()
         }
-    header, rows = counts_beside_paper(build.manifest)
-    content = {"header": header, "rows": rows, "sources": sources, "rejects": _rejects(build)}
-    write_page(output, "pipeline.shards", "report.html", **content)
+        for source in reader.manifest.sources
+    }
+    header, rows = counts_beside_paper(reader.manifest)
+    write_page(
+        output,
+        "pipeline.shards",
+        "report.html",
+        header=header,
+        rows=rows,
+        reports=reader.manifest.sources,
+        samples=samples,
+        rejects=_first_rejects(reader),
+        # Functions for the template to call:
+        distributions=distributions,
+        thumbnail=_thumbnail,
+        tree_layout=_tree_layout,
+    )
     say(f"Wrote {output}.")
 
 
-def _entities(record: Record) -> list[dict[str, str]]:
-    def shown(entity: Entity) -> dict[str, str]:
-        jpegs = [record.members[name] for name in entity.images[:1]]
-        small = [fit(Image.fromarray(decode_stored(jpeg)), THUMBNAIL) for jpeg in jpegs]
-        return {"image": "".join(map(inline_image, small)), "text": "".join(entity.texts[:1])}
-
-    return [shown(entity) for entity in record.value.entities]
+def _thumbnail(entity: Entity, record: Record) -> str:
+    """Returns an entity's first image, made small, as a data URL."""
+    image = Image.fromarray(decode_stored(record.members[entity.images[0]]))
+    return inline_image(fit(image, THUMBNAIL_PIXELS))
 
 
-def _drawn(record: Record) -> dict[str, Any]:
-    """The centre on the left, a column for each hop, and a row for each leaf."""
-    assert isinstance(record.value, Subgraph)
-    tree = nx.bfs_tree(nx.Graph([(edge.head, edge.tail) for edge in record.value.edges]), 0)
-    hops, rows, leaves = nx.shortest_path_length(tree, 0), dict[int, float](), 0
-    for node in nx.dfs_postorder_nodes(tree, 0):
-        children = [rows[child] for child in tree[node]]
-        rows[node] = sum(children) / len(children) if children else leaves
-        leaves += not children
-    places = {node: (45 + COLUMN * hops[node], ROW * (rows[node] + 0.5)) for node in tree}
-    return {
-        "width": 90 + 2 * COLUMN,
-        "height": ROW * leaves,
-        "nodes": [(places[n], entity) for n, entity in enumerate(_entities(record))],
-        "edges": [(places[e.head], e.relation, places[e.tail]) for e in record.value.edges],
-    }
+def _tree_layout(subgraph: Subgraph) -> tuple[dict[int, int], dict[int, float], int]:
+    """Returns each node's column, each node's row, and the number of rows.
+
+    The centre is on the left, each hop has a column, and each leaf has a row. Any other node is
+    level with the middle of its children.
+    """
+    tree = nx.bfs_tree(nx.Graph([(edge.head, edge.tail) for edge in subgraph.edges]), 0)
+    bottom_up = list(nx.dfs_postorder_nodes(tree, 0))
+    leaves = [node for node in bottom_up if not tree[node]]
+    rows: dict[int, float] = {leaf: row for row, leaf in enumerate(leaves)}
+    for node in bottom_up:
+        if children := tree[node]:
+            rows[node] = sum(rows[child] for child in children) / len(children)
+    return nx.shortest_path_length(tree, 0), rows, len(leaves)
 
 
-def _rejects(build: ShardReader) -> list[dict[str, Any]]:
-    seen: Counter[tuple[str, str]] = Counter()
-    shown = []
-    for batch in build.table(REJECTS).iter_batches():
+def _first_rejects(reader: ShardReader) -> list[dict[str, Any]]:
+    """Returns the first few rows of rejects.parquet for each source and reason."""
+    counts: Counter[tuple[str, str]] = Counter()
+    rows = []
+    for batch in reader.table(REJECTS).iter_batches():
         for row in batch.to_pylist():
-            seen[row["source"], row["reason"]] += 1
-            if seen[row["source"], row["reason"]] <= REJECTS_PER_REASON:
-                shown.append(row)
-    return shown
+            counts[row["source"], row["reason"]] += 1
+            if counts[row["source"], row["reason"]] <= REJECTS_PER_REASON:
+                rows.append(row)
+    return rows

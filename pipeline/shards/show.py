@@ -1,9 +1,10 @@
-"""Single records, fetched through the index."""
+"""Prints single records. It finds them through the index, and reads no others."""
 
 from collections.abc import Iterator, Sequence
 from random import Random
 
 import msgspec
+import numpy as np
 import pyarrow.compute as pc
 
 from schemas.errors import require
@@ -17,45 +18,42 @@ from schemas.shard_reader import ShardReader
 def show_records(
     url: str, key: str | None, count: int, sources: Sequence[str], seed: int, save: str | None
 ) -> None:
-    require(
-        not key or (count, sources, seed) == (3, (), 0),
-        "--sample, --sources and --seed would be ignored: a key names one record.",
-    )
-    build = ShardReader(url)
-    sources = choose_sources(sources, build.manifest.sources)
+    """Prints the record with `key`, or else a sample. Writes their images to the folder `save`."""
+    reader = ShardReader(url)
+    sources = choose_sources(sources, reader.manifest.sources)
     require(count > 0, "--sample must be at least 1.")
-    found = build.read([_number(build, key)]) if key else sample(build, count, seed, sources)
-    for key, (value, members) in found:
-        sizes = {name: len(data) for name, data in members.items()}
-        row = {"key": key, **msgspec.to_builtins(value), "member_bytes": sizes}
+    records = _read_by_key(reader, key) if key else sample_records(reader, count, seed, sources)
+    for key, record in records:
+        sizes = {name: len(data) for name, data in record.members.items()}
+        row = {"key": key, **msgspec.to_builtins(record.value), "member_bytes": sizes}
         print(msgspec.json.encode(row).decode())
-        for name in (name for entity in value.entities for name in entity.images if save):
-            _save(storage.join(str(save), f"{key}.{name}".replace("/", "_")), members[name])
+        if save:
+            for name in (name for entity in record.value.entities for name in entity.images):
+                _save(storage.join(save, f"{key}.{name}".replace("/", "_")), record.members[name])
 
 
 def _save(url: str, jpeg: bytes) -> None:
+    """Writes an image, but never over a file with other bytes."""
     check_replaceable(url, lambda url: storage.read_bytes(url) == jpeg)
     storage.write_bytes(url, jpeg)
 
 
-def _number(build: ShardReader, key: str) -> int:
-    keys = build.table(INDEX).read(["key"])["key"]
+def _read_by_key(reader: ShardReader, key: str) -> Iterator[tuple[str, Record]]:
+    keys = reader.table(INDEX).read(["key"])["key"]
     number = pc.index(keys, key).as_py()
-    require(number >= 0, f"{build.url} has no record {key}. Its keys look like {keys[0]}.")
-    return number
+    require(number >= 0, f"{reader.url} has no record {key}. Its keys look like {keys[0]}.")
+    return reader.read([number])
 
 
-def sample(
-    build: ShardReader,
+def sample_records(
+    reader: ShardReader,
     count: int,
     seed: int,
     sources: Sequence[str],
     kind: RecordKind | None = None,
 ) -> Iterator[tuple[str, Record]]:
-    ranges = [numbers for shard, numbers in build.shards(kind) if shard.source in sources]
-    total = sum(map(len, ranges))
-    places, before, chosen = sorted(Random(seed).sample(range(total), min(count, total))), 0, []
-    for numbers in ranges:
-        chosen += [numbers[p - before] for p in places if before <= p < before + len(numbers)]
-        before += len(numbers)
-    return build.read(chosen)
+    """Returns up to `count` random records of these sources with their keys, in stored order."""
+    ranges = [numbers for shard, numbers in reader.shards(kind) if shard.source in sources]
+    numbers = np.concatenate([np.arange(r.start, r.stop) for r in ranges or [range(0)]])
+    positions = Random(seed).sample(range(len(numbers)), min(count, len(numbers)))
+    return reader.read(numbers[sorted(positions)])

@@ -1,13 +1,11 @@
-"""Reads a whole build back, with the trainer's own reader."""
+"""Checks a whole build by reading it back with the reader that the trainer uses."""
 
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import msgspec
 import networkx as nx
 
-from pipeline.shards.overlap import HeldOut, Overlap
+from pipeline.shards.overlap import Overlap, OverlapFinder
 from schemas.errors import UserError, require
 from schemas.io import storage
 from schemas.io.images import decode_stored
@@ -17,86 +15,106 @@ from schemas.runtime.console import progress, say
 from schemas.shard_reader import ShardReader
 
 RECORDS_PER_READ = 256
-FAULTS_SHOWN = 50
+MAX_FAULTS_SHOWN = 50
 
 
 def verify_build(url: str) -> None:
-    build = ShardReader(url)
-    faults = _count_faults(build.manifest)
-    for name in build.manifest.tables:
-        build.table_bytes(name)
-    everything = list(build.shards())
-    held_out = HeldOut()
-    done = 0
+    """Prints each fault that it finds, and raises a UserError if there is any."""
+    reader = ShardReader(url)
+    faults = [
+        f"The manifest's counts for {source} do not add up."
+        for source in reader.manifest.sources
+        if not _counts_add_up(source, reader.manifest)
+    ]
+    for name in reader.manifest.tables:
+        reader.table_bytes(name)  # which checks its SHA-256
+
+    finder = OverlapFinder()
+    held_out = list(reader.shards("held_out"))
+    training = [(shard, numbers) for shard, numbers in reader.shards() if shard.kind != "held_out"]
     with progress("shards") as update, ThreadPoolExecutor() as pool:
-        for first in (True, False):  # what is held out must be known before training is read
-            shards = [item for item in everything if (item[0].kind == "held_out") == first]
-            for found in pool.map(partial(_check_shard, build, held_out), shards):
-                faults += found
-                done += 1
-                update(done, len(everything), "checked")
-    faults += _report_overlaps(held_out.overlaps(), build)
-    for fault in faults[:FAULTS_SHOWN]:
+        results = (
+            shard_faults
+            for shards in (
+                held_out,
+                training,
+            )  # the finder needs all of the first before the second
+            for shard_faults in pool.map(lambda item: _check_shard(reader, finder, *item), shards)
+        )
+        for done, shard_faults in enumerate(results, 1):
+            faults += shard_faults
+            update(done, len(reader.manifest.shards), "checked")
+    faults += _report_overlaps(finder.overlaps(), reader)
+
+    for fault in faults[:MAX_FAULTS_SHOWN]:
         say(fault)
     require(not faults, f"{url} failed verification with {len(faults):,} fault(s).")
-    records = sum(shard.records for shard in build.manifest.shards)
-    print(f"{url} is sound: {len(everything):,} shards, {records:,} records.")
+    records = sum(shard.records for shard in reader.manifest.shards)
+    print(
+        f"{url} passed verification: {len(reader.manifest.shards):,} shards, {records:,} records."
+    )
 
 
-def _report_overlaps(overlaps: set[Overlap], build: ShardReader) -> list[str]:
-    """Prints each source's overlap, and returns as faults those that the build's own split made."""
+def _counts_add_up(source: str, manifest: Manifest) -> bool:
+    """Returns whether each row that was read is in a shard, left out or rejected."""
+    report = manifest.sources[source]
+    stored = sum(shard.triplets for shard in manifest.shards if shard.source == source)
+    not_stored = sum(report.left_out.values()) + sum(report.rejected.values())
+    return stored == report.counts.triplets and report.read == stored + not_stored
+
+
+def _report_overlaps(all_overlaps: set[Overlap], reader: ShardReader) -> list[str]:
+    """Prints how much of each source's held-out data overlaps with training, and returns faults.
+
+    An overlap is a fault only if the build's own split made it: not if the user supplied the split,
+    or if the training record is from another source.
+    """
     faults = []
-    for source, report in build.manifest.sources.items():
-        own = sorted(overlap for overlap in overlaps if overlap.held_out_source == source)
-        if own:
-            leaked = {overlap.held_out_key for overlap in own}
-            repeated = {overlap.held_out_key for overlap in own if overlap.is_same_fact}
+    for source, report in reader.manifest.sources.items():
+        if overlaps := sorted(o for o in all_overlaps if o.held_out.source == source):
+            leaked = {overlap.held_out for overlap in overlaps}
+            same_facts = {overlap.held_out for overlap in overlaps if overlap.is_same_fact}
             supplied = " The split was supplied." if report.supplied_split else ""
             print(
                 f"{source}: {len(leaked):,} of {report.counts.dev + report.counts.test:,} held-out "
-                f"triplets overlap with training, such as {own[0].held_out_key} with "
-                f"{own[0].training_key}. {len(repeated):,} are the same fact to the model, and the "
-                f"others have the same two ends.{supplied}"
+                f"triplets overlap with training, such as {overlaps[0].held_out.key} with "
+                f"{overlaps[0].training.key}. {len(same_facts):,} are the same fact to the model, "
+                f"and the others have the same two ends.{supplied}"
             )
         faults += [
-            f"{build.url}: {overlap.training_key} holds something that is held out, as "
-            f"{overlap.held_out_key}."
-            for overlap in own
-            if overlap.training_source == source
-            and not (report.supplied_split or overlap.is_same_fact)  # which has its ends too
+            f"{reader.url}: {overlap.training.key} holds something that is held out, as "
+            f"{overlap.held_out.key}."
+            for overlap in overlaps
+            if overlap.training.source == source
+            and not report.supplied_split
+            and not overlap.is_same_fact  # that is listed once more, as having the same ends
         ]
     return faults
 
 
-def _count_faults(manifest: Manifest) -> list[str]:
-    stored: Counter[str] = Counter()
-    for shard in manifest.shards:
-        stored[shard.source] += shard.triplets
-    return [
-        f"The manifest's counts for {name} do not add up."
-        for name, report in manifest.sources.items()
-        if stored[name] != report.counts.triplets
-        or report.read != stored[name] + sum([*report.left_out.values(), *report.rejected.values()])
-    ]
-
-
-def _check_shard(build: ShardReader, held_out: HeldOut, item: tuple[Shard, range]) -> list[str]:
-    shard, numbers = item
-    url, faults, triplets = storage.join(build.url, shard.path), [], 0
+def _check_shard(
+    reader: ShardReader, finder: OverlapFinder, shard: Shard, numbers: range
+) -> list[str]:
+    """Returns the faults of a shard whose records have these numbers, and feeds the finder."""
+    url = storage.join(reader.url, shard.path)
+    faults = []
+    triplets = 0
     try:
-        build.check_size(shard)
+        reader.check_size(shard)
         for start in range(0, len(numbers), RECORDS_PER_READ):
-            for key, record in build.read(numbers[start : start + RECORDS_PER_READ]):
+            for key, record in reader.read(numbers[start : start + RECORDS_PER_READ]):
                 triplets += record.triplet_count
-                if fault := _record_fault(record, shard, build.manifest):
+                if fault := _record_fault(record, shard, reader.manifest):
                     faults.append(f"{url}: {key} {fault}.")
                 elif shard.kind == "held_out":
-                    held_out.add(key, record)
+                    finder.add_held_out(key, record)
                 elif shard.kind != "pairs":
-                    held_out.compare(key, record)
+                    finder.add_training(key, record)
         require(triplets == shard.triplets, f"{url} has {triplets} triplets, not {shard.triplets}.")
-        sha256 = storage.sha256(url)
-        require(sha256 == shard.sha256, f"{url} is damaged: its SHA-256 is not the manifest's.")
+        require(
+            storage.sha256(url) == shard.sha256,
+            f"{url} is damaged: its SHA-256 is not the manifest's.",
+        )
     except UserError as error:
         faults.append(str(error))
     except msgspec.DecodeError as error:
@@ -105,6 +123,7 @@ def _check_shard(build: ShardReader, held_out: HeldOut, item: tuple[Shard, range
 
 
 def _record_fault(record: Record, shard: Shard, manifest: Manifest) -> str | None:
+    """Returns what is wrong with a record, if anything, as the end of a sentence."""
     value = record.value
     if (value.source, record.kind) != (shard.source, shard.kind):
         return "is in the wrong shard"
@@ -120,12 +139,13 @@ def _record_fault(record: Record, shard: Shard, manifest: Manifest) -> str | Non
                 return f"has no readable {name}"
             if shape != (manifest.image_size, manifest.image_size, 3):
                 return f"has a {name} of the wrong size"
-    if isinstance(value, Subgraph) and not within_bounds(value):
+    if isinstance(value, Subgraph) and not _is_bounded_tree(value):
         return "is not a tree within the subgraph bounds"
     return None
 
 
-def within_bounds(subgraph: Subgraph) -> bool:
+def _is_bounded_tree(subgraph: Subgraph) -> bool:
+    """Returns whether a subgraph is a tree of distinct entities, within the hops and neighbours."""
     graph: nx.MultiGraph = nx.MultiGraph([(edge.head, edge.tail) for edge in subgraph.edges])
     count = len({node.id for node in subgraph.nodes})
     return (
