@@ -33,12 +33,10 @@ def verify_build(url: str) -> None:
     held_out = list(reader.shards("held_out"))
     training = [(shard, numbers) for shard, numbers in reader.shards() if shard.kind != "held_out"]
     with progress("shards") as update, ThreadPoolExecutor() as pool:
+        # A lazy generator, so that all held-out shards are done before a training shard starts.
         results = (
             shard_faults
-            for shards in (
-                held_out,
-                training,
-            )  # the finder needs all of the first before the second
+            for shards in (held_out, training)
             for shard_faults in pool.map(lambda item: _check_shard(reader, finder, *item), shards)
         )
         for done, shard_faults in enumerate(results, 1):

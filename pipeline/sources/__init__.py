@@ -17,9 +17,10 @@ To add a source called `mine`:
    (a valid row that is not selected) or call `stats.reject` (a faulty row). Add the ids of training
    images to `stats.trained_images`, so that evaluation can leave them out. Make random choices with
    `stable_hash(settings.seed, ...)`, so that every runner writes the same bytes.
-6. Add "mine" to `Source` below. If it has images, or flags that apply only to it, also add it to
-   the tables at the top of pipeline/build.py. Its flags are fields of `Settings` in
-   pipeline/config.py, and its download addresses go into pipeline/download/remote_files.py.
+6. Add "mine" to `Source` below. Its own flags are fields of `Settings` in pipeline/config.py. List
+   it in `SOURCES_OF_FLAG` in pipeline/build.py under each flag that it obeys, such as --exclude.
+   If --exclude can name its images by path, add it to `SOURCES_WITH_FILE_NAMES` in
+   pipeline/planning/exclusions.py. Download addresses go into pipeline/download/remote_files.py.
 7. Write a small example of its files in pipeline/synthetic/formats.py, copy
    tests/pipeline/sources/test_coco.py, and add a row to the table in docs/data.md.
 """

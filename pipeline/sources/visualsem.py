@@ -97,7 +97,7 @@ def plan(context: PlanContext, located: list[File]) -> Iterator[ShardTask]:
         edges, numbered_nodes, texts, digests_of_possible_duplicates(images), context
     )
 
-    # With --limit a node may go without its image. One that has no text either gets rejected.
+    # With --limit a node may lack its image. If it has no text either, its edges are rejected.
     images = {id: _missing_image(image_names[id]) for id in textless if id in image_names} | images
     chosen = _draw_edges(edges, context.settings.triplets_per_node, context.settings.seed)
     context.stats.leave_out("not_drawn", len(edges) - len(chosen))

@@ -148,9 +148,8 @@ def test_all_edges_of_a_pair_fall_into_one_split(tmp_path):
         assert split_by_pair.setdefault(pair, record["split"]) == record["split"]
     assert all(40 < list(split_by_pair.values()).count(split) < 80 for split in ("dev", "test"))
     graphs = records(shards, "conceptnet/subgraphs-*.tar")
-    assert len(graphs) == ceil(
-        2 * list(split_by_pair.values()).count("train") / 8
-    )  # two edges a pair
+    training_edges = 2 * list(split_by_pair.values()).count("train")
+    assert len(graphs) == ceil(training_edges / 8)
     for graph in graphs:
         for edge in graph["edges"]:
             ends = (graph["nodes"][edge[end]]["id"] for end in ("head", "tail"))

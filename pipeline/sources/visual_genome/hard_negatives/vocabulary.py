@@ -42,7 +42,7 @@ _CONTRARIES = {
     _WEARS: "holding",
     _HOLDS - {"carrying", "carries", "using"}: "wearing",
 }
-# Swapping the ends makes these false. It does not for "near" or "and", or may not for unknown ones.
+# Only these become false when their ends are swapped: not "near", "and" or any unknown predicate.
 ASYMMETRIC_PREDICATES = frozenset().union(*_PREDICATE_GROUPS) - {"with"}
 
 # An object has only one attribute of each group, unless it is annotated with more.
@@ -81,25 +81,10 @@ MULTICOLOURED = {"colorful", "colourful", "multicolored", "colored", "striped", 
 BIG, SMALL = {"big", "large", "huge", "giant"}, {"small", "little", "tiny"}
 
 # Names that say too little about an object to be used in a phrase.
-VAGUE_NAMES = {
-    "object",
-    "objects",
-    "thing",
-    "things",
-    "item",
-    "items",
-    "scene",
-    "area",
-    "background",
-    "photo",
-    "image",
-    "part",
-    "this",
-    "it",
-    "they",
-    "room",
-    "view",
-}
+(VAGUE_NAMES,) = _groups(
+    "object, objects, thing, things, item, items, scene, area, background, photo, image, part, "
+    "this, it, they, room, view"
+)
 _SIMILAR_NAMES = _groups(
     "person, people, man, men, woman, women, guy, lady, boy, girl, child, children, kid, player, "
     "pedestrian, student, worker, crowd, he, she, baby, adult, couple, group, rider, skier, surfer",
