@@ -14,16 +14,10 @@ from trainer.config.tasks import EvaluateConfig
 def main(argv: list[str] | None = None) -> None:
     with exit_on_user_error():
         config = parse(EvaluateConfig, argv, __doc__)
-        if config.name == "links":
-            with heavy_imports():
-                from trainer.evaluation.links import evaluate_links
+        with heavy_imports():
+            from trainer.evaluation.setup import evaluate
 
-            evaluate_links(config)
-        else:
-            with heavy_imports():
-                from trainer.evaluation.setup import evaluate
-
-            evaluate(config)
+        evaluate(config)
 
 
 if __name__ == "__main__":

@@ -44,31 +44,34 @@ WORDINGS += ["{} " + LONG + "y", "thing {}", "{} " + "语" * 80 + "a", "{} " + "
 
 
 def seen_pairs(shards, pattern):
-    """Every two ends that the model could see linked, by open_clip's own tokens."""
+    """Returns every two ends that the model could see linked, as open_clip's tokens or as bytes."""
 
-    def looks(entity, record):
+    def forms(entity, record):
         texts = map(tuple, open_clip.tokenize(entity["texts"]).tolist()) if entity["texts"] else ()
         return [*texts, *(record["members"][name] for name in entity["images"])]
 
     pairs = set()
     for record in records(shards, pattern):
-        nodes = [looks(e, record) for e in record.get("nodes") or (record["head"], record["tail"])]
+        nodes = [forms(e, record) for e in record.get("nodes") or (record["head"], record["tail"])]
         for edge in record.get("edges", [{"head": 0, "tail": 1}]):
             pairs.update(map(frozenset, product(nodes[edge["head"]], nodes[edge["tail"]])))
     return pairs
 
 
 def catalogue(folder, seed, products=120):
-    """Many ids share few texts and images, and some facts are also given in reverse."""
-    random, entities, rows = Random(seed), [], []
+    """Writes a graph in which many ids share few texts and images, and some facts are reversed."""
+    random = Random(seed)
+    entities, rows = [], []
     for n in range(products):
         kind = random.randrange(products // 3)
         write(folder / f"{n}.png", photo(kind) + bytes(n % 3))  # other bytes, the same pixels
         text, image = random.choice(WORDINGS).format(kind), f"{n}.png"
-        entities += [(f"P{n}", *random.choice([(text, ""), ("", image), (text, image)]))]
-        entities += [(f"P{n}", f"also {kind}", "")] * (random.random() < 0.2)
+        entities.append((f"P{n}", *random.choice([(text, ""), ("", image), (text, image)])))
+        if random.random() < 0.2:
+            entities.append((f"P{n}", f"also {kind}", ""))
         rows.append((f"P{n}", "has the colour", f"colour {kind % 7}"))
-        rows += [(f"colour {kind % 7}", "is the colour of", f"P{n}")] * (random.random() < 0.3)
+        if random.random() < 0.3:
+            rows.append((f"colour {kind % 7}", "is the colour of", f"P{n}"))
     write(folder / "entities.csv", saved([("id", "text", "image"), *entities]))
     write(folder / "facts.csv", saved([HEADER, *rows]))
     return folder
@@ -79,8 +82,8 @@ def catalogue(folder, seed, products=120):
 @pytest.mark.slow
 def test_no_held_out_fact_is_in_training(tmp_path_factory, seed):
     root = tmp_path_factory.mktemp("catalogue")
-    more = "--held-out=0.3", f"--seed={seed}", "--image-size=16", "--triplets-per-subgraph=2"
-    shards = build_graph(catalogue(root / "in", seed), root / "shards", *more)
+    options = "--held-out=0.3", f"--seed={seed}", "--image-size=16", "--triplets-per-subgraph=2"
+    shards = build_graph(catalogue(root / "in", seed), root / "shards", *options)
     held_out, training = (seen_pairs(shards, x) for x in ("held_out/*/*", "graph/[ts]*"))
     assert held_out and training and held_out.isdisjoint(training)
     inspect(["verify", str(shards)])
@@ -113,7 +116,7 @@ def test_a_supplied_split_is_scored_whole_and_verify_counts_its_overlap(tmp_path
     assert result["items"] == 3 and "1 of these triplets" in result["notes"][0]
 
 
-def test_equal_photos_and_glosses_of_the_public_graphs_fall_on_one_side(loose, tmp_path):
+def test_equal_images_and_glosses_of_the_public_graphs_fall_on_one_side(loose, tmp_path):
     originals = sorted(loose.glob("visual_genome/*/*.jpg"))
     for path in originals:
         write(path, originals[0].read_bytes())
@@ -123,8 +126,8 @@ def test_equal_photos_and_glosses_of_the_public_graphs_fall_on_one_side(loose, t
             node["gl"] = [f"gloss {number // 4}"]
 
     edit_json(loose / "visualsem/nodes.v2.json", same_glosses)
-    more = "--held-out=0.4", "--triplets-per-node=3", "--image-size=16"
-    shards = build(loose, tmp_path / "shards", "--sources", "visualsem", "visual_genome", *more)
+    options = "--held-out=0.4", "--triplets-per-node=3", "--image-size=16"
+    shards = build(loose, tmp_path / "shards", "--sources", "visualsem", "visual_genome", *options)
     held_out = seen_pairs(shards, "held_out/visualsem/*")
     assert held_out and held_out.isdisjoint(seen_pairs(shards, "visualsem/*"))
     assert not records(shards, "held_out/visual_genome/*")
@@ -152,11 +155,8 @@ def test_texts_that_only_start_alike_are_split_apart(tmp_path):
     start = "A high resolution studio photograph on a plain white background that shows the product"
     rows = [(f"{start} called item {n}", "is", "red") for n in range(60)]
     table = write(tmp_path / "g.csv", saved([HEADER, *rows]))
-    assert (
-        5
-        < len(records(build_graph(table, tmp_path / "out", "--held-out=0.3"), "held_out/*/*"))
-        < 35
-    )
+    shards = build_graph(table, tmp_path / "out", "--held-out=0.3")
+    assert 5 < len(records(shards, "held_out/*/*")) < 35
 
 
 def test_a_trained_fact_is_known_under_another_first_text(tmp_path, capsys):
@@ -165,9 +165,8 @@ def test_a_trained_fact_is_known_under_another_first_text(tmp_path, capsys):
         write(tmp_path / name / "entities.csv", saved([("id", "text"), *texts]))
         rows = [(f"p{n}", "is", "red") for n in range(30)]
         write(tmp_path / name / "facts.csv", saved([HEADER, *rows]))
-    train.main(
-        flags(build_graph(tmp_path / "first", tmp_path / "a", "--held-out=0"), tmp_path / "run", 1)
-    )
+    first = build_graph(tmp_path / "first", tmp_path / "a", "--held-out=0")
+    train.main(flags(first, tmp_path / "run", steps=1))
     other = build_graph(tmp_path / "other", tmp_path / "b", "--held-out=0.5")
     assert "was trained on all" in refusal(links, capsys, other, f"--checkpoint={tmp_path}/run")
 
@@ -269,11 +268,11 @@ def test_a_trained_image_of_any_source_is_known_under_another_name(loose, tmp_pa
 
 def test_a_text_task_says_when_an_earlier_format_hides_what_was_trained_on(tasks, tmp_path, capsys):
     shutil.unpack_archive(ROOT / "tests/formats/2.zip", tmp_path)
-    for description in (
+    for path in (
         tmp_path / "export/knowledge_clip.json",
         *tmp_path.rglob("checkpoint.json"),
     ):
-        edit_json(description, lambda about: about.update(tasks=["glue/RTE"]))
+        edit_json(path, lambda metadata: metadata.update(tasks=["glue/RTE"]))
     for model in ("run", "export"):
         evaluate.main(["glue", f"--data={tasks}/glue/RTE", f"--checkpoint={tmp_path / model}"])
         assert "NOT KNOWN TO BE CLEAN" in capsys.readouterr().out

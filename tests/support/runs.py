@@ -12,10 +12,12 @@ LOSSES = ("step", "loss", "e2e", "e2r", "g2e", "kd")
 
 
 def flags(shards, output, steps=30):
+    """Returns the flags of trainer.train for a short run."""
     return [f"--shards={shards}", f"--output={output}", "--backbone=tiny", f"--steps={steps}"]
 
 
 def losses(run):
+    """Returns a row of `LOSSES` for each logged step."""
     return [[row[name] for name in LOSSES] for row in json_lines(run / "metrics.jsonl")]
 
 
@@ -24,6 +26,7 @@ def last_weights(run):
 
 
 def links(capsys, shards, *flags):
+    """Runs `trainer.evaluate links`, and returns its JSON."""
     capsys.readouterr()
     evaluate.main(["links", f"--data={shards}", "--json", *flags])
     return json.loads(capsys.readouterr().out)

@@ -8,8 +8,11 @@ from trainer.tasks.validation import read_task
 
 
 def read(name, data, training=False, **options):
-    return read_task(name, TaskData(str(data), **options), training, World(torch.device("cpu")))[0]
+    """Returns the task. `options` are fields of `TaskData`."""
+    task, _ = read_task(name, TaskData(str(data), **options), training, World(torch.device("cpu")))
+    return task
 
 
 def summary(task):
+    """Returns the texts, the label and the image's bytes of each example."""
     return [(e.texts, e.label, e.file and e.file.read()) for e in task.examples]

@@ -1,7 +1,7 @@
-"""The flags of the commands that read a task or a collection."""
+"""The flags of trainer.evaluate and trainer.embed, and those that say where a task's data is."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 import tyro
 
@@ -14,19 +14,21 @@ from schemas.runtime.cli import (
 )
 from trainer.config.model import BackboneConfig, Precision
 
+# The tasks that are read from a data set's files. Each is a module of trainer.tasks.
 TaskName = Literal["retrieval", "vqa", "entailment", "classification", "glue", "sugarcrepe"]
+IMAGE_TASKS = ("retrieval", "vqa", "entailment", "classification", "sugarcrepe")
 
 
 @dataclass(frozen=True)
 class LinksConfig:
-    """For the task links."""
+    """Flags for link prediction."""
 
     sources: Annotated[tuple[str, ...], SOURCES_FLAG] = ()
     """The graphs to score. By default, all that the shards hold."""
     heads: bool = False
-    """Rank the heads too, as published figures do. Train with --reverse for that."""
+    """Rank the heads too, as published results do. Train with --reverse for that."""
     by_picture: bool = False
-    """An entity with both a text and an image is ranked by its image."""
+    """Represent an entity that has both a text and an image by its image."""
 
 
 @dataclass(frozen=True)
@@ -34,11 +36,12 @@ class TaskData:
     """Where a task's files are."""
 
     data: str
-    """The task's official files, packed or unpacked; a table; class folders. links: shards."""
+    """The task's official files (packed or not), a table, or class folders. links: the shards."""
     images: str | None = None
-    """The images, if they are not in --data."""
+    """The folder or archive of the images, if they are not in --data."""
     split: str | None = None
-    """By default train for fine-tuning, and the split that papers report for evaluation."""
+    """train, dev (or val) or test. By default, fine-tuning takes train, and evaluation takes
+    the split that papers report."""
     subset: str | None = None
     """glue: a task, such as SST-2. retrieval: coco or flickr30k. links: one source."""
     templates: tuple[str, ...] = ()
@@ -60,30 +63,32 @@ class TaskData:
         check_headings(self.columns, roles)
 
     def check_use_with(self, task: str) -> None:
-        with_images = ("retrieval", "vqa", "entailment", "classification", "sugarcrepe")
+        """Refuses the flags that `task` would ignore."""
         uses = {
-            "images": with_images,
+            "images": IMAGE_TASKS,
             "columns": ["classification" if self.class_names else "retrieval"],
             "subset": ["glue", "retrieval", "links"],
             "templates": ["classification"],
             "class_names": ["classification"],
             "answers": ["vqa"],
-            "max_skipped": [*with_images, "glue"],
+            "max_skipped": get_args(TaskName),
         }
         refuse_ignored(self, uses, [task])
 
 
 @dataclass(frozen=True)
 class EvaluateConfig:
+    """The flags of trainer.evaluate."""
+
     name: tyro.conf.Positional[Literal[TaskName, "links"]]
     """The task."""
     data: TaskData
     checkpoint: str | None = None
     """A run, a checkpoint or an export. Without it, plain CLIP."""
     baseline: str | None = None
-    """Another to compare with. Without it, the CLIP that the checkpoint started from."""
+    """The model to compare it with. Without it, the CLIP that the checkpoint started from."""
     include_seen: bool = False
-    """Score the whole split, also what a model was trained on. The result says so."""
+    """Score the whole split, even items that a model was trained on. The result says so."""
     precision: Precision = "auto"
     """auto is fp32 on a CPU and bf16 on a GPU."""
     json: bool = False
@@ -107,6 +112,8 @@ class EvaluateConfig:
 
 @dataclass(frozen=True)
 class EmbedConfig:
+    """The flags of trainer.embed."""
+
     data: str
     """A folder or an archive of images; or a table with a column of images, texts or both."""
     output: str

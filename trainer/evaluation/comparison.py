@@ -1,73 +1,132 @@
-"""The outcome of an evaluation, as a table or as JSON."""
+"""The result of an evaluation, for every task, as tables or as JSON."""
 
-import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from schemas.runtime.console import print_table
-from trainer.tasks.files import Skip
+from trainer.evaluation.intervals import paired_intervals
+from trainer.tasks.base import EvaluationTask, ModelPair, Scores
 from trainer.tasks.validation import cut_texts_note
+
+
+class Summary:
+    """The values and bootstrap intervals of a task's scores, on the task's scale."""
+
+    def __init__(self, scores: Scores, task: EvaluationTask) -> None:
+        self._scores = scores
+        self._task = task
+        self.items = len(scores.clusters)
+        weights = np.ones(self.items)
+        self.values = {  # by role, then by metric
+            role: {name: task.scale * metric(weights) for name, metric in metrics.items()}
+            for role, metrics in scores.metrics.items()
+        }
+        self.intervals = {  # of the checkpoint minus each other role
+            role: paired_intervals(
+                scores.metrics["checkpoint"], metrics, scores.clusters, task.scale
+            )
+            for role, metrics in scores.metrics.items()
+            if scores.has_intervals and role != "checkpoint"
+        }
+        self.subsets = {name: Summary(subset, task) for name, subset in scores.subsets.items()}
+
+    def to_json(self) -> dict[str, Any]:
+        fields: dict[str, Any] = {**self.values, "items": self.items, **self._scores.counts}
+        for role, intervals in self.intervals.items():
+            fields["interval" if role == "baseline" else f"{role}_interval"] = intervals
+        if self.subsets:
+            subsets = {name: subset.to_json() for name, subset in self.subsets.items()}
+            fields[f"{self._scores.divided_by}s"] = subsets
+        return fields
+
+    def table(self) -> list[list[str]]:
+        """Returns a header, and a row for each metric that compares the checkpoint with others."""
+        header = ["metric", "checkpoint"]
+        rows = {name: [name, self._format(v)] for name, v in self.values["checkpoint"].items()}
+        for role, intervals in self.intervals.items():
+            header += [role, "difference", "paired 95% interval"]
+            for name, value in self.values[role].items():
+                difference = self._format(self.values["checkpoint"][name] - value, sign="+")
+                interval = " to ".join(self._format(end, sign="+") for end in intervals[name])
+                rows[name] += [self._format(value), difference, interval]
+        return [header, *rows.values()]
+
+    def print(self) -> None:
+        """Prints the table. Subsets with intervals get tables of their own in its place."""
+        if any(subset.intervals for subset in self.subsets.values()):
+            for name, subset in self.subsets.items():
+                counts = {self._task.unit: subset.items, **subset._scores.counts}
+                print(f"\n{name}: {', '.join(f'{n:,} {unit}' for unit, n in counts.items())}")
+                subset.print()
+        elif self.values["checkpoint"]:  # a split without labels has no metrics
+            header, *rows = self.table()
+            print_table(header, rows)
+            if self.subsets:
+                self._print_subset_rows()
+
+    def _print_subset_rows(self) -> None:
+        """Prints the first metric of each subset, the largest subset first."""
+        metric = next(iter(self.values["checkpoint"]))
+        rows = [
+            [name, subset.items, *(self._format(v[metric]) for v in subset.values.values())]
+            for name, subset in sorted(self.subsets.items(), key=lambda item: -item[1].items)
+        ]
+        print()
+        print_table([f"{metric} by {self._scores.divided_by}", self._task.unit, *self.values], rows)
+
+    def _format(self, value: float, sign: str = "") -> str:
+        return f"{value:{sign}.{self._task.decimals}f}"
 
 
 @dataclass(frozen=True)
 class Comparison:
-    checkpoint: dict[str, float]
-    baseline: dict[str, float]
-    interval: dict[str, tuple[float, float]]  # of the checkpoint minus the baseline
-    models: dict[str, dict[str, str]]  # each one's name, and whether it is zero-shot
-    task: str
-    split: str
-    size: str
-    items: int  # scored
-    seen_items: int  # whose image, or in a text task whose texts, either model was trained on
-    includes_seen: bool
-    may_include_seen: bool  # a model of an earlier format does not list the texts that it saw
-    truncated_texts: int
-    indistinguishable_texts: int  # of those
+    """A checkpoint beside its baseline on one task, with what a reader must know to judge it."""
+
+    task: EvaluationTask
+    models: ModelPair
+    summary: Summary
     precision: str
-    skipped: list[Skip]
+    seen_items: int  # that either model was trained on
+    includes_seen: bool  # whether those were scored
+    truncated_texts: int
+    indistinguishable_texts: int  # truncated texts that then equal another
 
     def notes(self) -> list[str]:
-        notes = [f"{self.task}, {self.split}: {self.size}, in {self.precision}."]
-        notes += [f"{role}: {m['name']}, {m['standing']}" for role, m in self.models.items()]
-        if len({model["standing"] for model in self.models.values()}) > 1:
-            notes.append(
-                "The two were not fine-tuned alike, so a difference is no evidence about "
-                "pre-training. For that, fine-tune CLIP too and give it as --baseline."
-            )
-        if self.includes_seen:
-            notes.append(
-                f"NOT A CLEAN RESULT: {self.seen_items:,} of the {self.items:,} items are "
-                "ones that a model was trained on."
-            )
-        elif self.seen_items:
-            notes.append(
-                f"Scored {self.items:,} items, and left out {self.seen_items:,} that a "
-                "model was trained on. This is not the official set; --include-seen scores that."
-            )
-        if self.may_include_seen:
-            notes.append(
-                "NOT KNOWN TO BE CLEAN: a model was fine-tuned on texts before 0.4.0, and does not "
-                "list them."
-            )
-        if self.skipped:
-            notes.append(f"Skipped {len(self.skipped):,} items or files. --json lists them.")
+        """Returns the sentences on what limits the result."""
+        notes = list(self.task.caveats(self.models))
+        if self.seen_items:
+            notes.append(self.task.seen_note(self.seen_items, self.includes_seen))
         if note := cut_texts_note(self.truncated_texts, self.indistinguishable_texts):
             notes.append(note)
         return notes
 
-    def rows(self) -> list[list[str]]:
-        rows = [["metric", "checkpoint", "baseline", "difference", "paired 95% interval"]]
-        for name, ours in self.checkpoint.items():
-            theirs, (low, high) = self.baseline[name], self.interval[name]
-            figures = [f"{ours:.2f}", f"{theirs:.2f}", f"{ours - theirs:+.2f}"]
-            rows.append([name, *figures, f"{low:+.2f} to {high:+.2f}"])
-        return rows
+    def heading(self) -> list[str]:
+        """Returns the lines above the table: the task, the models and the notes."""
+        task = self.task
+        lines = [f"{task.name}, {task.split}: {task.size()}, in {self.precision}.", *task.legend]
+        lines += [f"{role}: {m.name}, {m.standing}" for role, m in self.models._asdict().items()]
+        if self.models.checkpoint.standing != self.models.baseline.standing:
+            lines.append(
+                "The two were not fine-tuned alike, so a difference is no evidence about "
+                "pre-training. For that, fine-tune CLIP too and give it as --baseline."
+            )
+        return lines + self.notes()
 
-    def print(self, as_json: bool) -> None:
-        if as_json:
-            print(json.dumps(asdict(self) | {"skipped": [skip._asdict() for skip in self.skipped]}))
-            return
-        print("\n".join(self.notes()))
-        if self.checkpoint:
-            header, *rows = self.rows()
-            print_table(header, rows)
+    def print(self) -> None:
+        print("\n".join(self.heading()))
+        self.summary.print()
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            **self.summary.to_json(),
+            "task": self.task.name,
+            "split": self.task.split,
+            "precision": self.precision,
+            "seen_items": self.seen_items,
+            "includes_seen": self.includes_seen,
+            "truncated_texts": self.truncated_texts,
+            "indistinguishable_texts": self.indistinguishable_texts,
+            **self.task.json_fields(self.models, self.notes()),
+        }

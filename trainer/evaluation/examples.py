@@ -1,5 +1,6 @@
-"""A page of examples: the baseline's best candidates beside the checkpoint's."""
+"""Writes the page of --report: examples of the baseline's choices beside the checkpoint's."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,54 +8,59 @@ import numpy as np
 from schemas.runtime.hashing import permutation
 from schemas.runtime.html import inline_image, write_page
 from trainer.evaluation.comparison import Comparison
-from trainer.inference.matching import Matching, MatchResult
-from trainer.model.queries import LazyImage, Part, Query
+from trainer.model.queries import LazyImage, Query
+from trainer.tasks.base import Predictions
 
 EXAMPLES_PER_GROUP = 6
-THUMBNAIL = 128
+THUMBNAIL_SIZE = 128
 
 
 def write_examples(
-    url: str,
-    comparison: Comparison,
-    matchings: list[Matching],
-    ours: list[MatchResult],
-    theirs: list[MatchResult],
+    url: str, comparison: Comparison, all_predictions: Sequence[Predictions]
 ) -> None:
-    """Gains, losses and the rest are each sampled at random, under their true counts."""
+    """Writes a random sample of the queries that one model, both or neither got right.
+
+    Each group's heading gives its true size, so that the samples do not mislead.
+    """
     sections = []
-    for matching, *results in zip(matchings, theirs, ours, strict=True):
-        before, after = (result.rank == 1 for result in results)
+    for predictions in all_predictions:
+        baseline_right = predictions.baseline.rank == 1
+        checkpoint_right = predictions.checkpoint.rank == 1
         groups = {
-            "Only the checkpoint is right": after & ~before,
-            "Only the baseline is right": before & ~after,
-            "Both are right": before & after,
-            "Neither is right": ~before & ~after,
+            "Only the checkpoint is right": checkpoint_right & ~baseline_right,
+            "Only the baseline is right": baseline_right & ~checkpoint_right,
+            "Both are right": baseline_right & checkpoint_right,
+            "Neither is right": ~baseline_right & ~checkpoint_right,
         }
-        for title, members in groups.items():
-            rows = np.flatnonzero(members)
+        for title, is_member in groups.items():
+            rows = np.flatnonzero(is_member)
             shown = rows[permutation(len(rows), title)[:EXAMPLES_PER_GROUP]].tolist()
-            heading = f"{matching.name.capitalize()}. {title}: {len(rows):,} of {len(members):,}"
-            sections.append((heading, [_example(matching, row, results) for row in shown]))
+            name = predictions.matching.name.capitalize()
+            heading = f"{name}. {title}: {len(rows):,} of {len(is_member):,}"
+            sections.append((heading, [_example(predictions, row) for row in shown]))
     write_page(url, "trainer", "examples.html", comparison=comparison, sections=sections)
 
 
-def _example(matching: Matching, row: int, results: list[MatchResult]) -> dict[str, Any]:
-    right = matching.right[row]
+def _example(predictions: Predictions, row: int) -> dict[str, Any]:
+    """Returns a query, and each model's best candidates with whether they are right."""
+    matching = predictions.matching
     return {
-        "query": _shown(matching.queries[row]),
+        "query": _for_page(matching.queries[row]),
         "answers": [
-            [(_shown(matching.candidates[n][0]), n in right) for n in result.top[row].tolist()]
-            for result in results
+            [
+                (_for_page(matching.candidates[number][0]), number in matching.right[row])
+                for number in result.top[row].tolist()
+            ]
+            for result in (predictions.baseline, predictions.checkpoint)
         ],
     }
 
 
-def _shown(query: Query) -> list[dict[str, str]]:
-    return [_show(part) for part in query.parts]
-
-
-def _show(part: Part) -> dict[str, str]:
-    if isinstance(part, LazyImage):
-        return {"image": inline_image(part.load(THUMBNAIL))}
-    return {"text": str(part)}
+def _for_page(query: Query) -> list[dict[str, str]]:
+    """Returns the parts of a query as texts and inline thumbnails."""
+    return [
+        {"image": inline_image(part.load(THUMBNAIL_SIZE))}
+        if isinstance(part, LazyImage)
+        else {"text": str(part)}
+        for part in query.parts
+    ]

@@ -1,26 +1,32 @@
 """Paired bootstrap intervals for the difference between two models."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from trainer.tasks.metrics import Metric
+from trainer.inference.matching import distinct
+from trainer.tasks.metrics import Metrics
 
 RESAMPLES = 1000
 
 
 def paired_intervals(
-    ours: Mapping[str, Metric], theirs: Mapping[str, Metric], clusters: Sequence[Hashable]
+    first: Metrics, second: Metrics, clusters: Sequence[Hashable], scale: float = 1
 ) -> dict[str, tuple[float, float]]:
-    """95% intervals of ours minus theirs. The examples of one cluster are drawn together."""
-    numbers: dict[Hashable, int] = {}
-    owners = np.array([numbers.setdefault(cluster, len(numbers)) for cluster in clusters])
-    random, differences = np.random.default_rng(0), []
+    """Returns the 95% interval of `first` minus `second` for each metric, times `scale`.
+
+    `clusters` has a key for each example. Examples with the same key, such as the captions of one
+    image, are not independent, so they are drawn together.
+    """
+    if not first:
+        return {}
+    cluster_of = np.array(distinct(clusters).numbers)
+    count = cluster_of.max() + 1
+    random = np.random.default_rng(0)
+    differences = []
     for _ in range(RESAMPLES):
-        drawn = np.bincount(
-            random.integers(len(numbers), size=len(numbers)), minlength=len(numbers)
-        )
-        weights = drawn[owners].astype(float)
-        differences.append([ours[name](weights) - theirs[name](weights) for name in ours])
-    low, high = np.nanpercentile(differences, [2.5, 97.5], axis=0).tolist()
-    return dict(zip(ours, zip(low, high, strict=True), strict=True))
+        times_drawn = np.bincount(random.integers(count, size=count), minlength=count)
+        weights = times_drawn[cluster_of].astype(float)
+        differences.append([first[name](weights) - second[name](weights) for name in first])
+    lows, highs = (scale * np.nanpercentile(differences, [2.5, 97.5], axis=0)).tolist()
+    return dict(zip(first, zip(lows, highs, strict=True), strict=True))

@@ -1,7 +1,6 @@
 """Embeds a user's collection to Parquet: one row for each distinct image and each distinct text."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pyarrow as pa
@@ -19,11 +18,12 @@ from schemas.runtime.console import describe_item, progress, say
 from trainer.checkpoint.loading import load_with_history
 from trainer.config.tasks import EmbedConfig, TaskData
 from trainer.engine.device import default_device, inference_precision
+from trainer.engine.ranks import World
 from trainer.inference.encoding import encode_queries
 from trainer.model.queries import Query
-from trainer.tasks.files import Skip, TaskFiles
-from trainer.tasks.task import image_of
-from trainer.tasks.validation import check_image, cut_texts_note
+from trainer.tasks.files import TaskFiles
+from trainer.tasks.images import check_images, lazy_image
+from trainer.tasks.validation import cut_texts_note
 
 ROWS_PER_GROUP = 4096  # embedded and written at once, which bounds the memory
 
@@ -43,16 +43,16 @@ def embed_collection(config: EmbedConfig) -> None:
             config.overwrite or not storage.exists(config.output),
             f"{config.output} exists. Pass --overwrite.",
         )
-        sources = TaskFiles(TaskData(config.data, config.images, columns=config.columns))
-        items, skipped = _usable_items(sources)
-        say("\n".join([*sources.account(), *(f"Skipped {place}: {why}" for place, why in skipped)]))
+        files = TaskFiles(TaskData(config.data, config.images, columns=config.columns))
+        items = _usable_items(files)
+        say(files.account())
         require(items, f"{config.data} holds no image or text that can be used.")
         say(f"Embedding {len(items):,} items, such as:")
         for item in items[:3]:
             shown = describe_item((), item.file.name) if item.file else describe_item([item.name])
             say(f"  {shown}")
         _write_embeddings(items, config)
-        say(f"Wrote {len(items):,} to {config.output}; skipped {len(skipped):,}.")
+        say(f"Wrote {len(items):,} to {config.output}; skipped {len(files.stats.rejects):,}.")
 
 
 def _holds_embeddings(url: str) -> bool:
@@ -78,7 +78,7 @@ def _write_embeddings(items: list[Item], config: EmbedConfig) -> None:
     ):
         for start in range(0, len(items), ROWS_PER_GROUP):
             group = items[start : start + ROWS_PER_GROUP]
-            parts = [image_of(item.file) if item.file else item.name for item in group]
+            parts = [lazy_image(item.file) if item.file else item.name for item in group]
             vectors = encode_queries(model, list(map(Query.alone, parts)), precision).cpu().numpy()
             columns = {
                 "kind": ["image" if item.file else "text" for item in group],
@@ -92,41 +92,43 @@ def _write_embeddings(items: list[Item], config: EmbedConfig) -> None:
         say(note)
 
 
-def _usable_items(sources: TaskFiles) -> tuple[list[Item], list[Skip]]:
-    """Returns the distinct texts and decodable images, and everything else with its reason."""
-    listed = _table_items(sources, sources.table) if sources.table else _folder_items(sources)
-    entries = dict.fromkeys(listed)
-    items = [entry for entry in entries if isinstance(entry, Item)]
-    skipped = [entry for entry in entries if isinstance(entry, Skip)] + sources.passed_over
-    with ThreadPoolExecutor() as pool:
-        checks = pool.map(lambda item: check_image(item.file) if item.file else None, items)
-    # check_image returns an id for a good image, and the reason as a string for a bad one.
-    faults = {item: why for item, why in zip(items, checks, strict=True) if isinstance(why, str)}
-    skipped += [Skip(item.name, why) for item, why in faults.items()]
-    return [item for item in items if item not in faults], skipped
+def _usable_items(files: TaskFiles) -> list[Item]:
+    """Returns the distinct texts and valid images, and reports the others to `files.skip`."""
+    listed = _table_items(files, files.table) if files.table else _folder_items(files)
+    items = list(dict.fromkeys(listed))
+    _, faults = check_images((item.file for item in items if item.file), World(default_device()))
+    for item in items:
+        if item.file and item.file in faults:
+            files.skip(item.name, faults[item.file])
+    return [item for item in items if item.file not in faults]
 
 
-def _folder_items(sources: TaskFiles) -> list[Item]:
+def _folder_items(files: TaskFiles) -> list[Item]:
     """Returns every image of a folder or an archive, named by its path within it."""
     require(
-        not (sources.options.images or sources.options.columns),
-        f"--images and --columns would be ignored: {sources.options.data} is no table.",
+        not (files.options.images or files.options.columns),
+        f"--images and --columns would be ignored: {files.options.data} is no table.",
     )
-    return [Item(file.name.partition("/")[2] or file.name, file) for file in sources.all_images()]
+    return [Item(file.name.partition("/")[2] or file.name, file) for file in files.all_images()]
 
 
-def _table_items(sources: TaskFiles, table: File) -> Iterator[Item | Skip]:
-    """Yields the image and the text of each row, or a Skip for one that cannot be used."""
+def _table_items(files: TaskFiles, table: File) -> Iterator[Item]:
+    """Yields the image and the text of each row, and skips those that cannot be used."""
     columns = {role: IMAGES_AND_TEXTS[role] for role in ("image", "text")}
-    rows = sources.read_table(table, columns, required=())
-    files = sources.named_images(row.cells.get("image", "") for row in rows)
+    rows = files.read_table(table, columns, required=())
+    images = files.named_images(row.cells.get("image", "") for row in rows)
     for row in rows:
         place = f"{table.name}, {row.place}"
         if row.fault:
-            yield Skip(place, row.fault)
+            files.skip(place, row.fault)
             continue
         if name := row.cells.get("image"):
-            file = files[name]
-            yield Item(name, file) if isinstance(file, File) else Skip(place, file)
-        if text := row.cells.get("text"):
-            yield Skip(place, "its text is a file's name") if looks_like_image(text) else Item(text)
+            if isinstance(image := images[name], File):
+                yield Item(name, image)
+            else:
+                files.skip(place, image)  # it says why there is none
+        text = row.cells.get("text", "")
+        if looks_like_image(text):
+            files.skip(place, "its text is a file's name")
+        elif text:
+            yield Item(text)

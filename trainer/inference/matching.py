@@ -1,4 +1,4 @@
-"""The one mechanism behind every task: embed queries and candidates, and take the most similar."""
+"""Matches queries with candidates by the cosine of their embeddings. Every `Task` works so."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -16,78 +16,102 @@ from trainer.model.knowledge_clip import KnowledgeClip
 from trainer.model.packer import long_tensor
 from trainer.model.queries import Query
 
-TOP = 5
+TOP_K = 5
 
 
 @dataclass(frozen=True)
 class Matching:
+    """A set of queries, each of which should be most similar to its right candidates.
+
+    Attributes:
+        name: The heading of its examples in --report.
+        queries: What is asked.
+        candidates: The prompts of each candidate, whose embedding is their mean.
+        right: For each query, the numbers of its right candidates and what each is worth.
+        kind: Decides the loss in fine-tuning. With "labels", all queries choose from one fixed
+            set. With "gallery", each query finds its partner among the other queries' partners.
+            With "graded", each query has one candidate, whose worth is how similar the two are.
+        options: For each query, the few candidates that it chooses from. By default, all.
+    """
+
     name: str
     queries: list[Query]
-    candidates: list[list[Query]]  # a candidate is the mean of its prompts
-    right: list[dict[int, float]]  # for each query, its right candidates and what each is worth
-    # labels: one set for all queries. gallery: each query's partner, among the others' partners.
-    # graded: each query's one option, worth their similarity.
+    candidates: list[list[Query]]
+    right: list[dict[int, float]]
     kind: Literal["labels", "gallery", "graded"] = "labels"
-    options: list[tuple[int, ...]] | None = None  # if each query has a few candidates of its own
+    options: Sequence[tuple[int, ...]] | None = None
 
     @property
     def all_queries(self) -> list[Query]:
+        """Everything that must be embedded: the queries, and then the candidates' prompts."""
         return [*self.queries, *(prompt for prompts in self.candidates for prompt in prompts)]
 
 
 class MatchResult(NamedTuple):
-    """A row for each query."""
+    """What one model chose in a matching."""
 
-    rank: np.ndarray  # of its best right candidate
-    top: np.ndarray  # its best candidates, in order
-    cosine: np.ndarray  # to the best one
+    rank: np.ndarray  # [queries]: the rank of the best right candidate
+    top: np.ndarray  # [queries, up to TOP_K]: the most similar candidates, in order
+    cosine: np.ndarray  # [queries]: the similarity to the first of those
+
+    @property
+    def best(self) -> np.ndarray:
+        return self.top[:, 0]
 
 
-def distinct(keys: Sequence[Hashable]) -> tuple[list[int], list[int]]:
-    """Where each distinct key first stands, and each key's number among the distinct ones.
+class Distinct(NamedTuple):
+    firsts: list[int]  # for each distinct key, the position where it first occurs
+    numbers: list[int]  # for each key, its number among the distinct ones
 
-    Candidates that the model cannot tell apart must be one, or they would be each other's rivals.
+
+def distinct(keys: Sequence[Hashable]) -> Distinct:
+    """Numbers the distinct keys in the order of their first occurrence.
+
+    Tasks use this to merge candidates that the model cannot tell apart, which would otherwise tie.
     """
-    numbers, firsts = dict[Hashable, int](), list[int]()
-    for place, key in enumerate(keys):
-        if numbers.setdefault(key, len(numbers)) == len(firsts):
-            firsts.append(place)
-    return firsts, [numbers[key] for key in keys]
+    number_of: dict[Hashable, int] = {}
+    numbers = [number_of.setdefault(key, len(number_of)) for key in keys]
+    return Distinct(np.unique(numbers, return_index=True)[1].tolist(), numbers)
 
 
 def solve(
     models: Sequence[KnowledgeClip], matchings: Sequence[Matching], precision: Precision
 ) -> list[list[MatchResult]]:
-    """For each model. All in one pass, since matchings share their images and texts."""
-    asked = [matching.all_queries for matching in matchings]
-    found = encode_queries_by_model(
-        models, [query for queries in asked for query in queries], precision
-    )
-    return [list(map(match, matchings, y.split(list(map(len, asked))))) for y in found]
+    """Returns each model's result for each matching.
+
+    Everything is embedded in one pass, since the matchings share their images and texts.
+    """
+    queries = [matching.all_queries for matching in matchings]
+    flat = [query for group in queries for query in group]
+    return [
+        list(map(match, matchings, vectors.split(list(map(len, queries)))))
+        for vectors in encode_queries_by_model(models, flat, precision)
+    ]
 
 
 def match(matching: Matching, vectors: Tensor) -> MatchResult:
-    """`vectors` are the Y of `matching.all_queries`."""
-    device, count = vectors.device, len(matching.queries)
-    owners = long_tensor([n for n, prompts in enumerate(matching.candidates) for _ in prompts]).to(
-        device
-    )
+    """Ranks the candidates for each query, given the embeddings of `matching.all_queries`."""
+    device = vectors.device
+    queries, prompts = vectors.tensor_split([len(matching.queries)])
+    candidate_of = [number for number, group in enumerate(matching.candidates) for _ in group]
     sums = vectors.new_zeros(len(matching.candidates), vectors.shape[1])
-    candidates = F.normalize(sums.index_add(0, owners, vectors[count:]))
+    candidates = F.normalize(sums.index_add(0, long_tensor(candidate_of).to(device), prompts))
 
-    pieces = []
-    for part in row_chunks(count, len(candidates)):
+    chunks = []
+    for rows in row_chunks(len(queries), len(candidates)):
+        # `columns` says which candidate each score belongs to.
         if matching.options:
-            columns = long_tensor(matching.options[part]).to(device)
-            scores = (vectors[part, None] * candidates[columns]).sum(2)
+            columns = long_tensor(matching.options[rows]).to(device)
+            scores = (queries[rows, None] * candidates[columns]).sum(2)
         else:
-            scores = vectors[part] @ candidates.T
+            scores = queries[rows] @ candidates.T
             columns = torch.arange(len(candidates), device=device).expand_as(scores)
-        right = torch.zeros(len(scores), len(candidates), dtype=torch.bool, device=device)
-        marks = [(row, n) for row, credits in enumerate(matching.right[part]) for n in credits]
-        right[long_tensor(marks).view(-1, 2).to(device).unbind(1)] = True
-        best, places = scores.topk(min(TOP, scores.shape[1]))
-        pieces.append(
-            (ranks(scores, right.gather(1, columns)), columns.gather(1, places), best[:, 0])
-        )
-    return MatchResult(*(torch.cat(field).cpu().numpy() for field in zip(*pieces, strict=True)))
+        is_right = torch.zeros(len(scores), len(candidates), dtype=torch.bool, device=device)
+        cells = [
+            (row, number) for row, right in enumerate(matching.right[rows]) for number in right
+        ]
+        is_right[long_tensor(cells).view(-1, 2).to(device).unbind(1)] = True
+        cosines, top = scores.topk(min(TOP_K, scores.shape[1]))
+        rank = ranks(scores, is_right.gather(1, columns))
+        chunks.append((rank, columns.gather(1, top), cosines[:, 0]))
+    return MatchResult(*(torch.cat(field).cpu().numpy() for field in zip(*chunks, strict=True)))

@@ -111,9 +111,9 @@ def _ranker(samples: list[TripletSample]) -> LinkRanker:
     groups = list(_duplicate_groups(entities))
     facts = [Fact(len(samples) + n, s.relation, n) for n, s in enumerate(samples)]
     # A tail that several samples have competes once in each modality.
-    firsts, _ = distinct([(groups[n], type(s.tail.part)) for n, s in enumerate(samples)])
+    tails = distinct([(groups[n], isinstance(s.tail.part, str)) for n, s in enumerate(samples)])
     is_candidate = torch.zeros(len(entities), dtype=torch.bool)
-    is_candidate[firsts] = True
+    is_candidate[tails.firsts] = True
     return LinkRanker(facts, facts, [entity.part for entity in entities], groups, is_candidate)
 
 

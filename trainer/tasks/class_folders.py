@@ -1,7 +1,8 @@
-"""Gives each image its split and its class, from <split>/<class>/ or <class>/ folders.
+"""Finds each image's split and class, from <split>/<class>/ or <class>/ folders.
 
-The split is the first folder that is named as one and holds class folders. So val/train/1.jpg is a
-validation image of a train, and train/1.jpg beside bus/2.jpg is an image of one too.
+The split is the first folder that is named like one and holds class folders. So val/train/1.jpg is
+a dev image of the class "train", and train/1.jpg beside bus/2.jpg is of that class too. A layout
+that can be read in two ways is refused.
 """
 
 import re
@@ -13,106 +14,140 @@ from typing import NamedTuple
 
 from schemas.errors import require
 from schemas.io.files import ARCHIVE_SUFFIX, File
-from schemas.splits import parse_split
+from schemas.splits import Split, parse_split
 from trainer.tasks import imagenet
 
 Paths = dict[File, list[str]]  # each image's folders, from some level down
+Labels = dict[File, str | None]  # each image's class folder, if it has one
 
 
-class Placed(NamedTuple):
-    by_split: dict[str, dict[File, str | None]]  # each image's class folder, if it has one
-    outside: list[File]  # beside the split folders
+class ClassFolders(NamedTuple):
+    by_split: dict[str, Labels]  # without split folders, there is the one split "all"
+    outside: list[File]  # the images beside the split folders
 
 
-def place_images(files: list[File], asked_split: str | None, named: Collection[str]) -> Placed:
-    """Without split folders there is one split, "all". `named` are those of --class-names."""
+class SplitFolder(NamedTuple):
+    path: list[str]
+    images: Paths  # from below the split's folder
+
+
+def find_class_folders(
+    files: list[File], asked_split: str | None, named: Collection[str]
+) -> ClassFolders:
+    """Sorts images by split and class. `named` are the folders that --class-names lists."""
     paths = _folders_of(files)
-    splits, homes = _find_splits(paths, first_level=1)
-    if not splits:  # --data may be the folder of one split
-        splits, homes = _find_splits(paths, first_level=0)
-    outside = [file for file in files if not any(file in group for group in splits.values())]
-    if len(splits) == 1:
-        (home,) = homes.values()
-        rivals = [f for f in outside if len(paths[f]) >= len(home) and not _split(paths[f][-1])]
-        rivals = [f for f in rivals if paths[f][: len(home) - 1] == home[:-1]]
-        require(
-            asked_split or not rivals,
-            f"{'/'.join(home)}/ could be a split, or a class beside that of "
-            f"{rivals and rivals[0].name}. Choose with --split {min(splits)} or --split all.",
-        )
-        splits = {} if rivals and asked_split == "all" else splits
-    if splits:
-        return Placed({name: _classes(group) for name, group in splits.items()}, outside)
-
-    while len({folders[0] for folders in paths.values() if folders}) == 1:  # a wrapping folder
-        paths = {file: folders[1:] for file, folders in paths.items()}
-    _refuse_folders_of_classes(paths, named)
-    return Placed({"all": {file: next(iter(f), None) for file, f in paths.items()}}, [])
+    # Level 0 is --data itself, which may be the folder of one split.
+    splits = _find_splits(paths, first_level=1) or _find_splits(paths, first_level=0)
+    outside = [file for file in files if not any(file in s.images for s in splits.values())]
+    if not splits or _is_really_a_class(splits, {f: paths[f] for f in outside}, asked_split):
+        return ClassFolders({"all": _labels_without_splits(paths, named)}, [])
+    by_split = {str(name): _labels_in_split(split.images) for name, split in splits.items()}
+    return ClassFolders(by_split, outside)
 
 
 def _folders_of(files: list[File]) -> Paths:
-    """An archive counts as a folder, unless it only wraps one, as each part of a download does."""
-    inside: dict[str, set[tuple[str, bool]]] = defaultdict(set)
-    archives = {
-        file: ARCHIVE_SUFFIX.split(file.name, 1) for file in files if file.start is not None
-    }
-    for archive, _, member in archives.values():
-        inside[archive].add((member.split("/")[1], member.count("/") > 2))
-    wrappers = {
-        archive
-        for archive, tops in inside.items()
-        if len(tops) == 1 and min(tops)[1] and not _split(archive.rpartition("/")[2])
-    }
-    loose = {file.name.rpartition("/")[0] + "/" for file in files if file.start is None}
-    wrappers = {name for name in wrappers if not any(f.startswith(f"{name}/") for f in loose)}
-    wrapped = {file for file, (archive, _, _) in archives.items() if archive in wrappers}
-    names = {f: f.name_beside_archive if f in wrapped else f.unpacked_name for f in files}
+    """Returns each image's folders. An archive counts as a folder, unless it only wraps one."""
+    archives: dict[str, Paths] = defaultdict(dict)
+    for file in files:
+        if file.start is not None:
+            archive, _, member = ARCHIVE_SUFFIX.split(file.name, 1)
+            archives[archive][file] = member.split("/")[1:-1]
+    loose_folders = {file.name.rpartition("/")[0] + "/" for file in files if file.start is None}
+    names = {file: file.unpacked_name for file in files}
+    for archive, members in archives.items():
+        if _only_wraps(archive, members, loose_folders):
+            names |= {file: file.name_beside_archive for file in members}
     return {file: name.split("/")[:-1] for file, name in names.items()}
 
 
+def _only_wraps(archive: str, members: Paths, loose_folders: set[str]) -> bool:
+    """Returns whether an archive holds just one folder of folders, as a download's parts do."""
+    return (
+        all(len(folders) > 1 for folders in members.values())
+        and len({folders[0] for folders in members.values()}) == 1
+        and not _split_named(archive.rpartition("/")[2])
+        and not any(folder.startswith(f"{archive}/") for folder in loose_folders)
+    )
+
+
 @cache
-def _split(folder: str) -> str | None:
+def _split_named(folder: str) -> Split | None:
     return parse_split(re.sub(r"^ilsvrc2012_img_", "", folder.lower()))
 
 
-def _find_splits(paths: Paths, first_level: int) -> tuple[dict[str, Paths], dict[str, list[str]]]:
-    """Each split's images with their folders below it, and the path of the split's own folder."""
-    splits, homes, firsts = defaultdict[str, Paths](dict), dict[str, list[str]](), dict[str, File]()
+def _find_splits(paths: Paths, first_level: int) -> dict[Split, SplitFolder]:
+    """Finds the folders, at `first_level` or deeper, that are named as splits and hold folders."""
+    splits: dict[Split, SplitFolder] = {}
     for file, folders in paths.items():
-        level = next((n for n in range(first_level, len(folders) - 1) if _split(folders[n])), None)
-        if imagenet.is_flat(file) and (level is None or _split(folders[-1])):
-            splits["dev"][file] = []
-            homes.setdefault("dev", [*folders, "val"])
-        elif level is not None and (name := _split(folders[level])):
-            home, first = (
-                homes.setdefault(name, folders[: level + 1]),
-                firsts.setdefault(name, file),
-            )
+        levels = range(first_level, len(folders) - 1)
+        level = next((level for level in levels if _split_named(folders[level])), None)
+        if imagenet.is_flat(file) and (level is None or _split_named(folders[-1])):
+            splits.setdefault("dev", SplitFolder([*folders, "val"], {})).images[file] = []
+        elif level is not None and (name := _split_named(folders[level])):
+            path = folders[: level + 1]
+            split = splits.setdefault(name, SplitFolder(path, {}))
             require(
-                first is file or home == folders[: level + 1],
-                f"{'/'.join(home)}/ and {'/'.join(folders[: level + 1])}/ could each be the split "
-                f"{name}. Give --data a folder that holds just one.",
+                split.path == path or not any(split.images.values()),  # only flat images so far
+                f"{'/'.join(split.path)}/ and {'/'.join(path)}/ could each be the split {name}. "
+                "Give --data a folder that holds just one.",
             )
-            splits[name][file] = folders[level + 1 :]
-    return dict(splits), homes
+            split.images[file] = folders[level + 1 :]
+    return splits
 
 
-def _classes(paths: Paths) -> dict[File, str | None]:
-    """An archive often adds a level: val.zip holds val/."""
-    while all(len(folders) > 1 and _split(folders[0]) for folders in paths.values()):
+def _is_really_a_class(
+    splits: dict[Split, SplitFolder], outside: Paths, asked_split: str | None
+) -> bool:
+    """Returns whether a single split folder, such as train/ beside bus/, is meant as a class.
+
+    The folders cannot tell, so --split must: "all" makes it a class.
+    """
+    if len(splits) > 1:
+        return False
+    ((name, split),) = splits.items()
+    parent = split.path[:-1]
+    neighbours = [
+        file.name
+        for file, folders in outside.items()
+        if len(folders) > len(parent)
+        and folders[: len(parent)] == parent
+        and not _split_named(folders[-1])
+    ]
+    if not neighbours:
+        return False
+    require(
+        asked_split,
+        f"{'/'.join(split.path)}/ could be a split, or a class beside that of {neighbours[0]}. "
+        f"Choose with --split {name} or --split all.",
+    )
+    return asked_split == "all"
+
+
+def _labels_in_split(paths: Paths) -> Labels:
+    # An archive often adds a level: val.zip holds val/.
+    while all(len(folders) > 1 and _split_named(folders[0]) for folders in paths.values()):
         paths = {file: folders[1:] for file, folders in paths.items()}
-    return {file: next(iter(folders), None) for file, folders in paths.items()}
+    return _top_folders(paths)
 
 
-def _refuse_folders_of_classes(paths: Paths, named: Collection[str]) -> None:
-    below: dict[str, set[str]] = defaultdict(set)
+def _labels_without_splits(paths: Paths, named: Collection[str]) -> Labels:
+    """Takes the first level with several folders for the classes, if each clearly is one."""
+    while len({folders[0] for folders in paths.values() if folders}) == 1:
+        paths = {file: folders[1:] for file, folders in paths.items()}
+    image_folders: dict[str, set[str]] = defaultdict(set)  # by top folder
     for folders in filter(None, paths.values()):
-        below[folders[0]].add("/".join(folders))
-    for name, subfolders in below.items():
+        image_folders[folders[0]].add("/".join(folders))
+    for name, subfolders in image_folders.items():
+        has_images_at_top = commonpath(list(subfolders)) in subfolders
         require(
-            name in named or commonpath(list(subfolders)) in subfolders,  # images lie at its top
+            name in named or has_images_at_top,
             f"{name}/ could be a class, or a folder of classes. Give it as --data, or list it in "
             "--class-names.",
         )
-    splits = [name for name in below if _split(name) and name not in named]
+    splits = [name for name in image_folders if _split_named(name) and name not in named]
     require(len(splits) < 2, f"{' and '.join(splits)} are splits with no class folders in them.")
+    return _top_folders(paths)
+
+
+def _top_folders(paths: Paths) -> Labels:
+    return {file: folders[0] if folders else None for file, folders in paths.items()}

@@ -1,4 +1,4 @@
-"""Image classification: class folders or ImageNet's archives, against names in templates."""
+"""Image classification on class folders or ImageNet's archives, by class names in prompts."""
 
 import re
 from collections import defaultdict
@@ -15,127 +15,145 @@ from trainer.inference.matching import Matching, MatchResult
 from trainer.model.queries import Query
 from trainer.model.tokenizer import seen_tokens
 from trainer.tasks import imagenet
-from trainer.tasks.class_folders import place_images
-from trainer.tasks.files import Skip
-from trainer.tasks.metrics import Metric, mean
+from trainer.tasks.class_folders import Labels, find_class_folders
+from trainer.tasks.metrics import Metrics, mean
 from trainer.tasks.task import Example, Task
 
 LISTED_PER_FOLDER = 100
+# The headings that the table of --class-names may have.
 NAME_COLUMNS = {"folder": ("folder", "wnid", "class id"), "name": ("name", "label text")}
 
 
 class Classification(Task):
-    default_split, unit = "val", "images"
+    """An example's label is a position in `classes`, the sorted class folders of every split."""
 
-    def read(self) -> Iterator[Example | Skip]:
-        sources, names = self.sources, self._class_names()
-        self.name = f"classification/{sources.data.name}"
-        self.split = parse_split(self.split) or self.split
-        files = sources.all_images(lambda tar: imagenet.is_needed(tar, self.split))
-        by_split, outside = place_images(files, sources.options.split, names or ())
-        sources.passed_over += _by_folder(outside, "in no split's class folder")
-        sizes = ", ".join(f"{len(group):,} in {name}" for name, group in by_split.items())
-        sources.images.note(f"Images by split: {sizes}")
-        labelled = self._choose_split(by_split)
-        self.split = "val" if self.split == "dev" else self.split  # as results call it
-        has_flat = any(imagenet.is_flat(file) for file, folder in labelled.items() if not folder)
-        flat = imagenet.validation_classes(sources.data) if has_flat else {}
-        folders = {name for group in by_split.values() for name in group.values()}
-        self.classes = sorted(filter(None, {*folders, *flat.values()}))  # those of every split
-        require(len(self.classes) > 1, f"{sources.images.url} holds fewer than two class folders.")
-        own, others = set(labelled.values()), (g for g in by_split.values() if g is not labelled)
-        require(
-            len(own) > 1 or has_flat or any(own <= set(group.values()) for group in others),
-            f"all images of {self.split} lie in {min(own, key=str)}/, which no other split has "
-            "as a class. Sort them into class folders.",
-        )
-        sources.images.note(
-            f"{len(self.classes):,} classes: {shorten(', '.join(self.classes), 200)}"
-        )
-        self.prompts = self._prompts(names or imagenet.class_names())
+    default_split = "dev"
+    dev_name = "val"
+    unit = "images"
+
+    def read(self) -> Iterator[Example]:
+        self.name = f"classification/{self.files.data.name}"
+        names = self._read_class_names()
+        asked = parse_split(self.split) or self.split
+        images = self.files.all_images(lambda tar: imagenet.is_needed(tar, asked))
+        by_split, outside = find_class_folders(images, self.options.split, names)
+        self._pass_over(outside)
+        sizes = ", ".join(f"{len(labels):,} in {name}" for name, labels in by_split.items())
+        self.files.images.note(f"Images by split: {sizes}")
+        labels = self._choose_split(asked, by_split)
+
+        # ImageNet's dev images come in one flat folder, with their classes in another file.
+        has_flat = any(imagenet.is_flat(file) for file, folder in labels.items() if not folder)
+        flat_classes = imagenet.validation_classes(self.files.data) if has_flat else {}
+        folders = {folder for split in by_split.values() for folder in split.values() if folder}
+        self.classes = sorted(folders.union(filter(None, flat_classes.values())))
+        self._check_classes(labels, by_split, has_flat)
+        self.prompts = self._make_prompts(names or imagenet.class_names())
+
         numbers = {name: number for number, name in enumerate(self.classes)}
-        for file, folder in labelled.items():
-            if name := folder or flat.get(file.basename.partition(".")[0]):
-                yield Example(file.name, (), file, numbers[name])
+        for file, folder in labels.items():
+            if name := folder or flat_classes.get(file.basename.partition(".")[0]):
+                yield Example(file.name, file=file, label=numbers[name])
             else:
-                yield Skip(file.name, "it has no class")
+                self.files.skip(file.name, "it has no class")
 
-    def _choose_split(self, by_split: dict[str, dict[File, str | None]]) -> dict[File, str | None]:
-        """Without --split, test stands in for a missing val, and --data may be one split itself."""
-        sources = self.sources
-        if self.split == "all":
-            return {file: name for group in by_split.values() for file, name in group.items()}
-        if self.split not in by_split and not sources.options.split:
-            stand_ins = ["test", "all"] if self.split == "dev" else ["all"]
-            stand_ins += [parse_split(sources.images.name.partition(".")[0]) or "all"]
-            self.split = next((split for split in stand_ins if split in by_split), self.split)
-        require(
-            self.split in by_split, f"{sources.images.url} holds no {self.split}/<class>/<image>."
-        )
-        return by_split[self.split]
-
-    def _class_names(self) -> dict[str, str]:
-        """Those of --class-names, by folder."""
-        if not (url := self.sources.options.class_names):
-            return {}
+    def _read_class_names(self) -> dict[str, str]:
+        """Returns the names that --class-names gives, by folder."""
         names: dict[str, str] = {}
-        rows = self.sources.read_table(File.at(url), NAME_COLUMNS, list(NAME_COLUMNS))
-        for place, cells, fault in rows:
-            require(
-                not fault and all(cells.values()), f"{url}, {place}: {fault or 'a cell is empty'}."
-            )
-            earlier = names.setdefault(cells["folder"], cells["name"])
-            require(earlier == cells["name"], f"{url}, {place}: {cells['folder']} has two names.")
-        require(names, f"{url} names no class.")
+        if url := self.options.class_names:
+            rows = self.files.read_table(File.at(url), NAME_COLUMNS, list(NAME_COLUMNS))
+            require(rows, f"{url} names no class.")
+            for line, cells, fault in rows:
+                place = f"{url}, {line}"
+                require(
+                    not fault and all(cells.values()), f"{place}: {fault or 'a cell is empty'}."
+                )
+                earlier = names.setdefault(cells["folder"], cells["name"])
+                require(earlier == cells["name"], f"{place}: {cells['folder']} has two names.")
         return names
 
-    def answer_in_words(self, label: int) -> str:
-        return repr(self.prompts[label][0])
+    def _pass_over(self, images: list[File]) -> None:
+        """Lists images outside the splits. A large folder, such as a test set, gets one entry."""
+        for folder, group in groupby(images, lambda file: file.name.rpartition("/")[0]):
+            names = [file.name for file in group]
+            if len(names) > LISTED_PER_FOLDER:
+                reason = f"its {len(names):,} images are in no split's class folder"
+                self.files.pass_over(f"{folder}/", reason)
+            else:
+                for name in names:
+                    self.files.pass_over(name, "it is in no split's class folder")
 
-    def _prompts(self, names: dict[str, str]) -> list[list[str]]:
-        options = self.sources.options
+    def _choose_split(self, split: str, by_split: dict[str, Labels]) -> Labels:
+        """Sets `self.split`, and returns its images.
+
+        Without --split, test stands in for a missing dev, and --data may itself be one split.
+        """
+        if split == "all":
+            return {file: name for labels in by_split.values() for file, name in labels.items()}
+        if not self.options.split:
+            choices = [split, "test", "all"] if split == "dev" else [split, "all"]
+            choices.append(parse_split(self.files.images.name.partition(".")[0]) or "all")
+            split = next((choice for choice in choices if choice in by_split), split)
+        require(split in by_split, f"{self.files.images.url} holds no {split}/<class>/<image>.")
+        self.split = self.spell_split(split)
+        return by_split[split]
+
+    def _check_classes(self, labels: Labels, by_split: dict[str, Labels], has_flat: bool) -> None:
+        """Refuses a single class, and an unsorted split such as val/images/."""
+        images = self.files.images
+        require(len(self.classes) > 1, f"{images.url} holds fewer than two class folders.")
+        folders = set(labels.values())
+        other_splits = [other for other in by_split.values() if other is not labels]
+        require(
+            len(folders) > 1 or has_flat or any(folders <= set(o.values()) for o in other_splits),
+            f"all images of {self.split} lie in {min(folders, key=str)}/, which no other split "
+            "has as a class. Sort them into class folders.",
+        )
+        images.note(f"{len(self.classes):,} classes: {shorten(', '.join(self.classes), 200)}")
+
+    def _make_prompts(self, names: dict[str, str]) -> list[list[str]]:
+        """Returns each class's name in each template."""
         for folder in self.classes:
+            needs_name = self.options.class_names or re.fullmatch(r"n?\d+", folder)
             require(
-                folder in names or not (options.class_names or re.fullmatch(r"n?\d+", folder)),
+                folder in names or not needs_name,
                 f"the class folder {folder} needs a name in the table of --class-names.",
             )
         words = [names.get(folder, folder.replace("_", " ")) for folder in self.classes]
-        if options.templates in ((), ("openai",)):
-            presets = OPENAI_IMAGENET_TEMPLATES if options.templates else SIMPLE_IMAGENET_TEMPLATES
+        templates = self.options.templates
+        if templates in ((), ("openai",)):
+            presets = OPENAI_IMAGENET_TEMPLATES if templates else SIMPLE_IMAGENET_TEMPLATES
             return [[fill(word) for fill in presets] for word in words]
-        for template in options.templates:
+        for template in templates:
             require("{}" in template, f"the template '{template}' has no {{}} for the class.")
-        return [[template.replace("{}", word) for template in options.templates] for word in words]
+        return [[template.replace("{}", word) for template in templates] for word in words]
 
-    def _twins(self) -> list[list[int]]:
-        """For each class, all that have its prompts, in order."""
-        groups, keys = defaultdict(list), [tuple(map(seen_tokens, own)) for own in self.prompts]
+    def _duplicates(self) -> list[list[int]]:
+        """Returns, for each class, all classes whose prompts have the same tokens, in order."""
+        keys = [tuple(map(seen_tokens, prompts)) for prompts in self.prompts]
+        classes = defaultdict(list)
         for number, key in enumerate(keys):
-            groups[key].append(number)
-        return [groups[key] for key in keys]
+            classes[key].append(number)
+        return [classes[key] for key in keys]
 
     def matchings(self) -> list[Matching]:
-        """Classes with the same prompts are right for each other's images, and so no rivals."""
-        right = [dict.fromkeys(twins, 1.0) for twins in self._twins()]
+        """Matches each image against the classes. Duplicate classes are right for each other."""
+        right = [dict.fromkeys(duplicates, 1.0) for duplicates in self._duplicates()]
         queries = [Query(head=example.image) for example in self.examples]
         candidates = [[Query(tail=prompt) for prompt in prompts] for prompts in self.prompts]
         return [Matching("classes", queries, candidates, [right[e.label] for e in self.examples])]
 
-    def metrics(self, results: list[MatchResult]) -> dict[str, Metric]:
-        """On all of ImageNet, the first of its two "missile" classes wins, as in open_clip."""
-        rank, twins = results[0].rank, self._twins()
+    def metrics(self, results: list[MatchResult]) -> Metrics:
+        rank = results[0].rank
         if self.classes == list(imagenet.class_names()):
-            rank = rank + [twins[e.label].index(e.label) for e in self.examples]
+            # As in open_clip, the first of ImageNet's two "missile" classes wins, so that the
+            # score compares with published ones.
+            duplicates = self._duplicates()
+            rank = rank + [duplicates[e.label].index(e.label) for e in self.examples]
         return {f"top{k}": mean(rank <= k) for k in (1, 5) if k < len(self.classes)}
 
-
-def _by_folder(files: list[File], reason: str) -> Iterator[Skip]:
-    """One entry for a folder of many, such as a test set without labels."""
-    for folder, group in groupby(files, lambda file: file.name.rpartition("/")[0]):
-        if len(names := [file.name for file in group]) > LISTED_PER_FOLDER:
-            yield Skip(f"{folder}/", f"its {len(names):,} images are {reason}")
-        else:
-            yield from (Skip(name, f"it is {reason}") for name in names)
+    def label_in_words(self, label: int) -> str:
+        return repr(self.prompts[label][0])
 
 
 TASK = Classification

@@ -1,4 +1,4 @@
-"""SNLI-VE: whether an image entails a sentence."""
+"""SNLI-VE: decide whether an image entails a sentence, contradicts it, or neither."""
 
 from collections.abc import Iterator
 
@@ -6,51 +6,62 @@ from msgspec import Raw, Struct
 
 from schemas.io.files import parse_item
 from schemas.io.photo_sets import FLICKR
+from schemas.splits import SPLITS
 from trainer.inference.matching import Matching
 from trainer.model.queries import Query
-from trainer.tasks.files import Skip
 from trainer.tasks.task import Example, Task
 
+# Each label, and the word that stands for it as a candidate.
 WORDS = {"entailment": "yes", "neutral": "neutral", "contradiction": "no"}
 
 
 class Line(Struct):
-    """`sentence1` is never read: it is the caption that the image replaces."""
+    """A line of the file. `sentence1` is not read: it is the caption that the image replaces."""
 
-    pairID: str  # starts with the image's name in every release; the id's own key varies
+    pairID: str  # starts with the image's name in every release, while the image id's key varies
     sentence2: str
     gold_label: str
 
+    @property
+    def image_id(self) -> str:
+        return self.pairID.partition(".")[0]
+
 
 class Entailment(Task):
-    name, default_split = "entailment", "test"
+    """An example's label is a position in `WORDS`."""
 
-    def read(self) -> Iterator[Example | Skip]:
-        self.need_split("train", "dev", "test")
-        name = f"snli_ve_{self.split}.jsonl"
-        file = self.sources.data.need(name, rf"{name}(\.gz)?")
-        texts = enumerate(file.read_lines(), 1)
-        lines = {number: parse_item(Raw(text), Line) for number, text in texts if text.strip()}
-        ids = {line.pairID.partition(".")[0] for line in lines.values() if line}
-        images = self.sources.photos(FLICKR, [int(id) for id in ids if id.isdecimal()])
-        for number, line in lines.items():
-            place = f"{file.name}, line {number}"
-            if line is None or not (id := line.pairID.partition(".")[0]).isdecimal():
-                yield Skip(place, "it is not JSON with a pairID, a sentence2 and a gold_label")
+    name = "entailment"
+    default_split = "test"
+
+    def read(self) -> Iterator[Example]:
+        name = f"snli_ve_{self.need_split(*SPLITS)}.jsonl"
+        file = self.files.data.need(name, rf"{name}(\.gz)?")
+        lines = {
+            f"{file.name}, line {number}": parse_item(Raw(text), Line)
+            for number, text in enumerate(file.read_lines(), 1)
+            if text.strip()
+        }
+        ids = [int(line.image_id) for line in lines.values() if line and line.image_id.isdecimal()]
+        images = self.files.public_images(FLICKR, ids)
+        for place, line in lines.items():
+            if line is None or not line.image_id.isdecimal():
+                self.files.skip(place, "it is not JSON with a pairID, a sentence2 and a gold_label")
             elif (label := line.gold_label.strip().lower()) not in WORDS:
-                yield Skip(place, f"the label '{line.gold_label}' is unknown")
-            elif image := images.get(int(id)):
+                self.files.skip(place, f"the label '{line.gold_label}' is unknown")
+            elif image := images.get(int(line.image_id)):
                 yield Example(place, (line.sentence2,), image, list(WORDS).index(label))
             else:
-                yield Skip(place, f"the image {id}.jpg is missing")
-
-    def answer_in_words(self, label: int) -> str:
-        return list(WORDS)[label]
+                self.files.skip(place, f"the image {line.image_id}.jpg is missing")
 
     def matchings(self) -> list[Matching]:
-        queries = [Query(example.image, None, example.texts[0]) for example in self.examples]
+        """Matches Y(image, -, sentence) against the three words."""
+        queries = [Query(head=example.image, tail=example.texts[0]) for example in self.examples]
+        candidates = [[Query(head=word)] for word in WORDS.values()]
         right = [{example.label: 1.0} for example in self.examples]
-        return [Matching("answers", queries, [[Query(word)] for word in WORDS.values()], right)]
+        return [Matching("answers", queries, candidates, right)]
+
+    def label_in_words(self, label: int) -> str:
+        return list(WORDS)[label]
 
 
 TASK = Entailment

@@ -1,11 +1,10 @@
-"""The files that --data and --images hold."""
+"""Finds a task's files in --data and --images, and accounts for those that cannot be used."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 from posixpath import splitext
-from typing import NamedTuple
 
 from schemas.errors import require
 from schemas.image_ids import ImageId
@@ -16,19 +15,19 @@ from schemas.io.folders import Folder, depth, without_copies
 from schemas.io.image_finder import find_images
 from schemas.io.images import looks_like_image
 from schemas.io.photo_sets import PhotoSet
+from schemas.io.row_stats import RowStats
 from schemas.io.tables import TABLE, WORKBOOKS, Columns, Row, Table
 from trainer.config.tasks import TaskData
+from trainer.engine.ranks import World
 
-# Other kinds of archive, and most archives within another.
+# Archives that are not opened: other formats, a zip in any archive, and a tar in a tar.
 UNOPENED_ARCHIVE = rf".*\.(7z|rar|tar\.(bz2|xz|zst))|.*(\.zip|{TAR})/.*\.zip|.*{TAR}/.*{TAR}"
-
-
-class Skip(NamedTuple):
-    place: str
-    reason: str
+FEW_SKIPS = 3  # this many bad rows never stop a run, however small the task
 
 
 class TaskFiles:
+    """The folders of --data and --images, with a record of what was read and skipped in them."""
+
     def __init__(self, options: TaskData) -> None:
         self.options = options
         for flag, url in (("--data", options.data), ("--images", options.images)):
@@ -36,72 +35,104 @@ class TaskFiles:
         self.data = Folder(options.data)
         name = self.data.name.lower()
         is_table = re.fullmatch(TABLE, name) or name.endswith(WORKBOOKS)
-        self.table = self.data.only_file if is_table else None
-        beside = self.table.url.rpartition("/")[0] if self.table else options.data
-        self._images_url = options.images or beside
-        self.passed_over: list[Skip] = []  # files that are no part of the task, though they seem so
-        self.public_ids: dict[File, ImageId] = {}
+        self.table = self.data.only_file if is_table else None  # if --data is itself a table
+        data_folder = self.table.url.rpartition("/")[0] if self.table else options.data
+        self._images_url = options.images or data_folder
+        self.stats = RowStats()
+        self.public_ids: dict[File, ImageId] = {}  # of the images that `public_images` found
 
     @cached_property
     def images(self) -> Folder:
+        """The folder of the images. It is listed on first use, which can be slow."""
         return self.data if self._images_url == self.data.url else Folder(self._images_url)
 
-    def account(self) -> list[str]:
-        """What was read, and what was not."""
-        return list(self.data.account | vars(self).get("images", self.data).account)
-
     def all_images(self, wanted_tar: Callable[[File], object] = bool) -> list[File]:
-        """Every image, loose or in an archive, once. What else could be one is listed."""
-        folder, tar_members = self.images, self.images.in_tars(wanted_tar)
-        files = [*folder.files, *tar_members]
+        """Returns every image once, loose or packed, and lists the files that might hide more."""
+        files = [*self.images.files, *self.images.in_tars(wanted_tar)]
         images, copies = without_copies(file for file in files if looks_like_image(file.name))
         if copies:
-            folder.note(f"Not reading {len(copies):,} packed images that also lie unpacked")
-        self.passed_over += [
-            Skip(f.name, "hidden") for f in folder.hidden if looks_like_image(f.name)
-        ]
+            self.images.note(f"Not reading {len(copies):,} packed images that also lie unpacked")
+        for file in self.images.hidden:
+            if looks_like_image(file.name):
+                self.pass_over(file.name, "hidden")
         others = [file for file in files if not looks_like_image(file.name)]
         for file in others:
             if not file.url:
-                self.passed_over.append(Skip(file.name, "a broken link, or no readable file"))
+                self.pass_over(file.name, "a broken link, or no readable file")
             elif re.fullmatch(UNOPENED_ARCHIVE, file.name, re.IGNORECASE):
-                self.passed_over.append(Skip(file.name, "an archive to unpack first"))
-        kinds = Counter(splitext(file.name)[1].lower() or "no suffix" for file in others)
-        rest = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common(8))
-        folder.note(
-            f"Reading {folder.url}: {len(images):,} images" + f"; also there: {rest}" * bool(rest)
-        )
+                self.pass_over(file.name, "an archive to unpack first")
+        suffixes = Counter(splitext(file.name)[1].lower() or "no suffix" for file in others)
+        counts = [f"{count:,} {suffix}" for suffix, count in suffixes.most_common(8)]
+        also = f"; also there: {', '.join(counts)}" if counts else ""
+        self.images.note(f"Reading {self.images.url}: {len(images):,} images{also}")
         return sorted(images, key=lambda file: file.name)
 
-    def photos(self, photo_set: PhotoSet, wanted: Collection[int]) -> dict[int, File]:
-        """A public data set's photos by id.
+    def public_images(self, photo_set: PhotoSet, ids: Collection[int]) -> dict[int, File]:
+        """Returns the images of a public data set, such as COCO, by their ids.
 
-        Tars are slow to list. None is opened if official folders have all that are `wanted`, and
-        only those at the top if other folders have.
+        Tars are slow to list. None is opened if official folders hold all of the `ids`, and only
+        those at the top are if other folders hold them all.
         """
-        folder, wanted = self.images, set(wanted)
-        numbers = {file: photo_set.number(file.basename) for file in folder.files}
-        is_whole = wanted <= set(numbers.values())
-        is_official = wanted <= {n for file, n in numbers.items() if photo_set.is_official(file)}
-        packed = folder.in_tars(lambda tar: not is_whole or (not is_official and depth(tar) <= 1))
-        found = photo_set.find(folder, packed, wanted)
+        wanted = set(ids)
+        loose = {file: photo_set.number(file.basename) for file in self.images.files}
+        all_loose = wanted <= set(loose.values())
+        all_official = wanted <= {id for file, id in loose.items() if photo_set.is_official(file)}
+
+        def is_needed(tar: File) -> bool:
+            return not all_loose or (not all_official and depth(tar) <= 1)
+
+        images = photo_set.find(self.images, self.images.in_tars(is_needed), wanted)
         require(
-            found or not wanted,
+            images or not wanted,
             f"{self.images.url} holds no {photo_set.title} images of this task. Give --images.",
         )
-        self.public_ids = {file: (photo_set.collection, n) for n, file in found.items()}
-        return found
+        self.public_ids = {file: (photo_set.collection, id) for id, file in images.items()}
+        return images
+
+    def named_images(self, cells: Iterable[str]) -> dict[str, File | str]:
+        """Returns, for each cell of a table, the image that it names or why there is none."""
+        names = set(filter(None, cells))
+        has_flag = bool(self.options.images)
+        images = find_images(names, self._images_url, lambda: self.images, has_flag)
+        return images | {"": "it names no image"}
 
     def read_table(self, file: File, columns: Columns, required: Sequence[str]) -> list[Row]:
+        """Reads a user's table, and notes which column was taken for what."""
         table = Table(file, columns, required, self.options.columns)
         rows = list(table)
         self.data.note(table.account())
         return rows
 
-    def named_images(self, cells: Iterable[str]) -> dict[str, File | str]:
-        """The file that each cell of a table names, or why there is none."""
-        has_flag = bool(self.options.images)
-        found = find_images(
-            set(filter(None, cells)), self._images_url, lambda: self.images, has_flag
+    def skip(self, place: str, reason: str) -> None:
+        """Records a bad row or image, which counts towards --max-skipped."""
+        self.stats.reject("", place, reason)
+
+    def pass_over(self, name: str, reason: str) -> None:
+        """Records a file that seems to belong to the task but is not read. It costs no row."""
+        self.stats.reject(name, "", reason, rows=0)
+
+    def account(self, max_skips: int | None = None) -> str:
+        """Returns lines that say which files were read, and list up to `max_skips` skips."""
+        images = vars(self).get("images", self.data)  # without listing a folder that was not used
+        lines = list(self.data.account | images.account)
+        skips = self.stats.reject_notes()
+        lines += [f"Skipped {place}: {reason}" for place, reason in skips[:max_skips]]
+        if max_skips and len(skips) > max_skips:
+            lines.append(f"These are the first {max_skips} of {len(skips):,}.")
+        return "\n".join(lines)
+
+    def check_skips(self, kept: int, split: str, world: World) -> None:
+        """Counts the skipped rows aloud, and stops if they exceed --max-skipped or none is kept."""
+        skipped = self.stats.rejected().total()
+        total = self.stats.read = kept + skipped
+        require(total, f"{self.options.data} holds nothing of the split '{split}'.")
+        if self.stats.rejects:
+            passed_over = len(self.stats.rejects) - skipped
+            others = f", and {passed_over:,} other files" if passed_over else ""
+            world.say(f"Skipped {skipped:,} of {total:,} items{others}.")
+        require(kept, f"none of the {total:,} items can be used. Check --data and --images.")
+        require(
+            skipped <= FEW_SKIPS or not self.stats.exceeds(self.options.max_skipped),
+            f"{skipped:,} of {total:,} items have a bad row or image. Check --data and --images, "
+            "or raise --max-skipped to go on without them.",
         )
-        return found | {"": "it names no image"}

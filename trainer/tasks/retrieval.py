@@ -1,6 +1,7 @@
-"""Image-text retrieval: Flickr30K and COCO with Karpathy's splits, or a user's table."""
+"""Image-text retrieval on Flickr30K or COCO with Karpathy's splits, or on a user's table."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,152 +12,184 @@ from schemas.io.images import looks_like_image
 from schemas.io.karpathy import COCO_FILE, FLICKR_FILE, read_karpathy
 from schemas.io.photo_sets import COCO, FLICKR
 from schemas.io.tables import IMAGES_AND_TEXTS, TABLE, Table
-from schemas.splits import parse_split
+from schemas.splits import SPLITS, parse_split
 from trainer.inference.matching import Matching, MatchResult, distinct
 from trainer.model.queries import Query
 from trainer.model.tokenizer import seen_tokens
-from trainer.tasks.files import Skip
-from trainer.tasks.metrics import Metric, mean
+from trainer.tasks.metrics import Metrics, mean
 from trainer.tasks.task import Example, Task
 
-OFFICIAL = {"coco": (COCO_FILE, COCO), "flickr30k": (FLICKR_FILE, FLICKR)}
-REQUIRED = ("image", "text")
+# For each --subset, the pattern of its split file and its images.
+SPLIT_FILES = {"coco": COCO_FILE, "flickr30k": FLICKR_FILE}
+IMAGE_SETS = {"coco": COCO, "flickr30k": FLICKR}
+REQUIRED_COLUMNS = ("image", "text")
+RECALL_AT = (1, 5, 10)
+
+
+class Gallery(NamedTuple):
+    """The distinct images or the distinct captions of the examples."""
+
+    queries: list[Query]
+    numbers: list[int]  # for each example, its position among the queries
+
+    @property
+    def candidates(self) -> list[list[Query]]:
+        return [[query] for query in self.queries]
 
 
 class Retrieval(Task):
     """An example is one caption with its image."""
 
     default_split = "test"
+    dev_name = "val"
 
-    def read(self) -> Iterator[Example | Skip]:
-        sources, subset = self.sources, (self.sources.options.subset or "").lower()
-        require(subset in ("", *OFFICIAL), f"--subset {subset} is not one of: coco, flickr30k.")
-        names = [name for name in OFFICIAL if subset in ("", name)]
-        names = [name for name in names if sources.data.matching(OFFICIAL[name][0])]
-        if len(names) > 1:  # they come in one zip, so the photos decide
-            files = [*sources.images.files, *sources.images.in_tars()]
-            names = [n for n in names if any(OFFICIAL[n][1].number(f.basename) for f in files)]
+    def read(self) -> Iterator[Example]:
+        if subset := self._choose_subset():
+            return self._read_karpathy(subset)
+        return self._read_table(self.files.table or self._find_table())
+
+    def _choose_subset(self) -> str | None:
+        """Returns "coco" or "flickr30k" if --data holds Karpathy's file for it."""
+        data = self.files.data
+        asked = (self.options.subset or "").lower()
+        require(asked in ("", *SPLIT_FILES), f"--subset {asked} is not one of: coco, flickr30k.")
+        subsets = [
+            name
+            for name, pattern in SPLIT_FILES.items()
+            if asked in ("", name) and data.matching(pattern)
+        ]
+        require(subsets or not asked, f"{data.url} holds no dataset_{asked}.json.")
+        if len(subsets) > 1:  # both files come in one zip, so the images decide
+            files = [*self.files.images.files, *self.files.images.in_tars()]
+            subsets = [s for s in subsets if any(IMAGE_SETS[s].number(f.basename) for f in files)]
             require(
-                len(names) == 1,
-                f"{sources.data.url} has the splits of both COCO and Flickr30K. Choose one with "
+                len(subsets) == 1,
+                f"{data.url} has the splits of both COCO and Flickr30K. Choose one with "
                 "--subset, and give its --images.",
             )
-        require(names or not subset, f"{sources.data.url} holds no dataset_{subset}.json.")
-        return (
-            self._karpathy(names[0]) if names else self._table(sources.table or self._find_table())
-        )
+        return subsets[0] if subsets else None
+
+    def _read_karpathy(self, subset: str) -> Iterator[Example]:
+        self.name = f"retrieval/{subset}"
+        require(not self.options.columns, f"--columns would be ignored: {subset} is no table.")
+        split = self.need_split(*SPLITS, "all")
+        file = self.files.data.need("split", SPLIT_FILES[subset])
+        entries = [
+            entry
+            for entry in read_karpathy(file)
+            if split in ("all", parse_split(entry.split.replace("restval", "train")))
+        ]
+        images = self.files.public_images(IMAGE_SETS[subset], [entry.number for entry in entries])
+        for entry in entries:
+            image = images.get(entry.number)
+            for number, sentence in enumerate(entry.sentences):
+                place = f"{file.name}, {entry.filename}#{number}"
+                if image:
+                    yield Example(place, (sentence.raw or "",), image)
+                else:
+                    self.files.skip(place, "the image is missing")
 
     def _find_table(self) -> File:
-        """The one table in --data whose header names images and texts."""
-        data, tables, others = self.sources.data, list[File](), list[str]()
-        for file in (candidates := data.matching(TABLE)):
+        """Returns the one table nearest the top of --data whose header names images and texts."""
+        data = self.files.data
+        candidates = data.matching(TABLE)
+        tables: list[File] = []
+        others: list[File] = []
+        for file in candidates:
             if tables and depth(file) > depth(tables[0]):
                 break
             try:
-                Table(file, IMAGES_AND_TEXTS, REQUIRED, self.sources.options.columns)
+                Table(file, IMAGES_AND_TEXTS, REQUIRED_COLUMNS, self.options.columns)
                 tables.append(file)
             except UserError:
-                if len(candidates) == 1:
+                if len(candidates) == 1:  # its own error says more than the one below
                     raise
-                others.append(file.name)
+                others.append(file)
         if others:
             data.note(
-                f"Not reading {len(others):,} files, such as {others[0]}, that are not clearly "
-                "tables of images and texts"
+                f"Not reading {len(others):,} files, such as {others[0].name}, that are not "
+                "clearly tables of images and texts"
             )
-        require(
-            tables,
+        if table := data.choose(tables, "Give the table itself as --data."):
+            return table
+        raise UserError(
             f"{data.url} holds neither Karpathy's dataset_flickr30k.json or dataset_coco.json "
-            "(both are in caption_datasets.zip), nor a table with the columns image and text.",
+            "(both are in caption_datasets.zip), nor a table with the columns image and text."
         )
-        return data.choose(tables, "Give the table itself as --data.") or tables[0]
 
-    def _karpathy(self, name: str) -> Iterator[Example | Skip]:
-        (pattern, photo_set), self.name = OFFICIAL[name], f"retrieval/{name}"
-        require(
-            not self.sources.options.columns, f"--columns would be ignored: {name} is no table."
-        )
-        self.need_split("train", "val", "test", "all")
-        file = self.sources.data.need("split", pattern)
-        images = [
-            image
-            for image in read_karpathy(file)
-            if self.split in ("all", image.split.replace("restval", "train"))
-        ]
-        photos = self.sources.photos(photo_set, [image.number for image in images])
-        for image in images:
-            photo = photos.get(image.number)
-            for number, sentence in enumerate(image.sentences):
-                place = f"{file.name}, {image.filename}#{number}"
-                example = Example(place, (sentence.raw or "",), photo)
-                yield example if photo else Skip(place, "the image is missing")
-
-    def _table(self, file: File) -> Iterator[Example | Skip]:
-        self.name, asked = f"retrieval/{file.basename}", self.sources.options.split
-        rows = self.sources.read_table(file, IMAGES_AND_TEXTS, REQUIRED)
+    def _read_table(self, file: File) -> Iterator[Example]:
+        self.name = f"retrieval/{file.basename}"
+        rows = self.files.read_table(file, IMAGES_AND_TEXTS, REQUIRED_COLUMNS)
         if rows and "split" not in rows[0].cells:
             require(
-                (asked or "all").lower() == "all",
-                f"--split {asked} would be ignored: {file.name} has no column split.",
+                not self.options.split or self.split == "all",
+                f"--split {self.options.split} would be ignored: {file.name} has no column split.",
             )
             self.split = "all"
         wanted = parse_split(self.split) or self.split
-        photos = self.sources.named_images(row.cells["image"] for row in rows)
+        images = self.files.named_images(row.cells["image"] for row in rows)
         for line, cells, fault in rows:
             split = parse_split(cells["split"]) if "split" in cells else "all"
-            if not split:
-                fault = fault or f"its split '{cells['split']}' is not train, val or test"
-            if looks_like_image(cells["text"]):
-                fault = fault or "its text is a file's name"
-            photo = fault or photos[cells["image"]]
-            if not split or wanted in ("all", split):
-                place = f"{file.name}, {line}"
-                if isinstance(photo, str):
-                    yield Skip(place, photo)
-                else:
-                    yield Example(place, (cells["text"],), photo)
+            if split and wanted not in ("all", split):
+                continue
+            place = f"{file.name}, {line}"
+            if fault:
+                self.files.skip(place, fault)
+            elif not split:
+                self.files.skip(place, f"its split '{cells['split']}' is not train, val or test")
+            elif looks_like_image(cells["text"]):
+                self.files.skip(place, "its text is a file's name")
+            elif isinstance(image := images[cells["image"]], File):
+                yield Example(place, (cells["text"],), image)
+            else:
+                self.files.skip(place, image)  # it says why there is none
 
-    def _distinct(self) -> tuple[list[Query], list[int], list[Query], list[int]]:
-        """The distinct images with each example's number among them, and the same for captions.
-
-        They are told apart as the model does: by their bytes and their tokens.
-        """
+    def _galleries(self) -> tuple[Gallery, Gallery]:
+        """Returns the images and the captions, told apart by their bytes and by their tokens."""
         examples = self.examples
-        firsts, image_of = distinct([e.file and self.digests[e.file] for e in examples])
-        images = [Query(head=examples[first].image) for first in firsts]
-        firsts, text_of = distinct([seen_tokens(example.texts[0]) for example in examples])
-        return images, image_of, [Query(tail=examples[n].texts[0]) for n in firsts], text_of
+        images = distinct([example.file and self.digests[example.file] for example in examples])
+        texts = distinct([seen_tokens(example.texts[0]) for example in examples])
+        return (
+            Gallery([Query(head=examples[n].image) for n in images.firsts], images.numbers),
+            Gallery([Query(tail=examples[n].texts[0]) for n in texts.firsts], texts.numbers),
+        )
 
     def matchings(self) -> list[Matching]:
-        """A caption that several images have is right for each of them."""
-        images, image_of, texts, text_of = self._distinct()
-        right_images, right_texts = ([dict[int, float]() for _ in side] for side in (texts, images))
-        for image, text in zip(image_of, text_of, strict=True):
-            right_images[text][image] = right_texts[image][text] = 1.0
+        images, texts = self._galleries()
         return [
-            Matching("text to image", texts, [[x] for x in images], right_images, "gallery"),
-            Matching("image to text", images, [[x] for x in texts], right_texts, "gallery"),
+            _retrieve("text to image", texts, images),
+            _retrieve("image to text", images, texts),
         ]
 
     def training_matching(self) -> Matching:
-        images, image_of, texts, text_of = self._distinct()
-        queries, right = [texts[text] for text in text_of], [{image: 1.0} for image in image_of]
-        return Matching("text to image", queries, [[x] for x in images], right, "gallery")
+        images, texts = self._galleries()
+        queries = [texts.queries[number] for number in texts.numbers]
+        right = [{number: 1.0} for number in images.numbers]
+        return Matching("text to image", queries, images.candidates, right, "gallery")
 
-    def metrics(self, results: list[MatchResult]) -> dict[str, Metric]:
-        (by_text, by_image), (_, image_of, _, text_of) = results, self._distinct()
-        owners = distinct([example.file for example in self.examples])[1]
-        share = 1 / np.bincount(owners)[owners]  # so that an image counts once
+    def metrics(self, results: list[MatchResult]) -> Metrics:
+        images, texts = self._galleries()
+        text_to_image = results[0].rank[texts.numbers]
+        image_to_text = results[1].rank[images.numbers]
+        # An image's captions share one count, so that each image counts once.
+        files = distinct([example.file for example in self.examples]).numbers
+        shares = 1 / np.bincount(files)[files]
         return {
-            **{
-                f"image_to_text_r{k}": mean(by_image.rank[image_of] <= k, share) for k in (1, 5, 10)
-            },
-            **{f"text_to_image_r{k}": mean(by_text.rank[text_of] <= k) for k in (1, 5, 10)},
+            **{f"image_to_text_r{k}": mean(image_to_text <= k, shares) for k in RECALL_AT},
+            **{f"text_to_image_r{k}": mean(text_to_image <= k) for k in RECALL_AT},
         }
 
     def size(self) -> str:
-        photos = len({example.file for example in self.examples})
-        return f"{photos:,} images, {len(self.examples):,} captions"
+        images = {example.file for example in self.examples}
+        return f"{len(images):,} images, {len(self.examples):,} captions"
+
+
+def _retrieve(name: str, source: Gallery, target: Gallery) -> Matching:
+    """Returns one direction of retrieval. A caption of several images is right for each."""
+    right: list[dict[int, float]] = [{} for _ in source.queries]
+    for query, candidate in zip(source.numbers, target.numbers, strict=True):
+        right[query][candidate] = 1.0
+    return Matching(name, source.queries, target.candidates, right, "gallery")
 
 
 TASK = Retrieval

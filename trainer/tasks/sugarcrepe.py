@@ -1,4 +1,4 @@
-"""SugarCrepe: an image's caption against one near miss. For evaluation only."""
+"""SugarCrepe: choose between an image's caption and a hard negative. For evaluation only."""
 
 from collections.abc import Iterator
 
@@ -8,11 +8,11 @@ from schemas.io.files import parse_item
 from schemas.io.photo_sets import COCO
 from trainer.inference.matching import Matching, MatchResult
 from trainer.model.queries import Query
-from trainer.tasks.files import Skip
-from trainer.tasks.metrics import Metric, mean, mean_of
+from trainer.tasks.metrics import Metrics, mean, mean_of
 from trainer.tasks.task import Example, Task
 
 FILES = ("add_att", "add_obj", "replace_att", "replace_obj", "replace_rel", "swap_att", "swap_obj")
+NO_ID = -1  # for a file name that is not COCO's, and so matches no image
 
 
 class Item(Struct):
@@ -22,37 +22,42 @@ class Item(Struct):
 
 
 class SugarCrepe(Task):
-    name, default_split = "sugarcrepe", "test"
+    """An example's texts are the caption and its hard negative, and its group is its file."""
 
-    def read(self) -> Iterator[Example | Skip]:
+    name = "sugarcrepe"
+    default_split = "test"
+
+    def read(self) -> Iterator[Example]:
         self.need_split("test")
-        files = {name: self.sources.data.need(f"{name}.json", rf"{name}\.json") for name in FILES}
+        files = {name: self.files.data.need(f"{name}.json", rf"{name}\.json") for name in FILES}
         items = [
             (name, f"{file.name}, item {key}", parse_item(raw, Item))
             for name, file in files.items()
             for key, raw in file.read_json(dict[str, Raw]).items()
         ]
-        ids = {item.filename: COCO.number(item.filename) or -1 for _, _, item in items if item}
-        images = self.sources.photos(COCO, ids.values())
+        ids = {item.filename: COCO.number(item.filename) or NO_ID for _, _, item in items if item}
+        images = self.files.public_images(COCO, ids.values())
         for name, place, item in items:
             if item is None:
-                yield Skip(place, "it lacks a field")
+                self.files.skip(place, "it lacks a field")
             elif image := images.get(ids[item.filename]):
                 yield Example(place, (item.caption, item.negative_caption), image, group=name)
             else:
-                yield Skip(place, f"the image {item.filename} is missing")
+                self.files.skip(place, f"the image {item.filename} is missing")
 
     def matchings(self) -> list[Matching]:
+        """Matches each image against its own two texts."""
         queries = [Query(head=example.image) for example in self.examples]
-        texts = [[Query(tail=text)] for example in self.examples for text in example.texts]
-        options: list[tuple[int, ...]] = [(2 * n, 2 * n + 1) for n in range(len(queries))]
-        right = [{true: 1.0} for true, _ in options]
-        return [Matching("captions", queries, texts, right, options=options)]
+        candidates = [[Query(tail=text)] for example in self.examples for text in example.texts]
+        options = [(2 * n, 2 * n + 1) for n in range(len(queries))]
+        right = [{caption: 1.0} for caption, _ in options]
+        return [Matching("captions", queries, candidates, right, options=options)]
 
-    def metrics(self, results: list[MatchResult]) -> dict[str, Metric]:
-        right = results[0].rank == 1  # a tie is wrong
-        files = self.by_group(right)
-        return {"mean_of_files": mean_of(list(files.values())), "accuracy": mean(right), **files}
+    def metrics(self, results: list[MatchResult]) -> Metrics:
+        is_right = results[0].rank == 1  # a tie is wrong
+        by_file = self.by_group(is_right)
+        mean_of_files = mean_of(list(by_file.values()))
+        return {"mean_of_files": mean_of_files, "accuracy": mean(is_right), **by_file}
 
 
 TASK = SugarCrepe

@@ -1,106 +1,215 @@
-"""What every task is made of."""
+"""The base class of the tasks that read examples from files and choose among candidates."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from functools import partial
-from typing import Any, NamedTuple
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from schemas.errors import require
 from schemas.image_ids import ImageId, public_ids
 from schemas.io.files import File
-from schemas.io.images import Pixels, fit_exactly, open_image
+from schemas.io.row_stats import RejectNote
 from schemas.runtime.console import describe_item
-from trainer.inference.matching import Matching, MatchResult
+from schemas.seen_data import example_hashes
+from schemas.splits import Split, parse_split
+from trainer.checkpoint.checkpoints import UNKNOWN_TEXTS
+from trainer.config.model import Precision
+from trainer.config.tasks import EvaluateConfig, TaskData
+from trainer.engine.ranks import World
+from trainer.inference.matching import Matching, MatchResult, solve
+from trainer.model.knowledge_clip import KnowledgeClip
 from trainer.model.queries import LazyImage, Part
-from trainer.tasks.files import Skip, TaskFiles
-from trainer.tasks.metrics import Metric, mean
+from trainer.tasks.base import EvaluationTask, ModelPair, Predictions, Scores
+from trainer.tasks.files import TaskFiles
+from trainer.tasks.images import check_images, lazy_image
+from trainer.tasks.metrics import Metrics, mean
+
+SKIPS_SHOWN = 20  # by evaluation, whose --json has the whole list. Fine-tuning shows them all
 
 
 class Example(NamedTuple):
+    """One row of a data set."""
+
     place: str  # where it was read, for messages
     texts: tuple[str, ...] = ()
-    file: File | None = None
+    file: File | None = None  # its image
     label: Any = None
-    group: str = ""  # for figures by group
+    group: str = ""  # for metrics by group
 
     @property
     def image(self) -> LazyImage:
         assert self.file
-        return image_of(self.file)
+        return lazy_image(self.file)
 
 
-class Task(ABC):
-    name: str  # tells one data set from another, as a checkpoint's record of fine-tuning does
-    default_split: str
-    unit = "items"
-    is_labelled = True
+class Task(EvaluationTask):
+    """A data set that can be evaluated and fine-tuned on. Subclasses write `read` and `matchings`.
 
-    def __init__(self, sources: TaskFiles, training: bool) -> None:
-        self.sources = sources
-        self.split = (
-            sources.options.split or ("train" if training else self.default_split)
-        ).lower()
-        self.examples: list[Example] = []
-        self.skipped: list[Skip] = []
-        self.digests: dict[File, ImageId] = {}  # of each sound image's bytes, once it is checked
-        for item in self.read():
-            if isinstance(item, Skip):
-                self.skipped.append(item)
-            elif all(texts := tuple(" ".join(text.split()) for text in item.texts)):
-                self.examples.append(item._replace(texts=texts))
-            else:
-                self.skipped.append(Skip(item.place, "a text is empty"))
+    Creating one reads the split, skips and lists the examples that cannot be used, and prints what
+    was understood.
+    """
+
+    examples: list[Example]
+    digests: dict[File, ImageId]  # the hash of each valid image's bytes
+    default_split: Split  # for evaluation
+    dev_name = "dev"  # how this task's results spell the dev split
+
+    def __init__(self, options: TaskData, training: bool, world: World) -> None:
+        self.options = options
+        self.files = TaskFiles(options)
+        self.split = (options.split or ("train" if training else self.default_split)).lower()
+        self.examples = self._with_valid_images(list(self._with_valid_texts()), world)
+        world.say(self.files.account(max_skips=None if training else SKIPS_SHOWN))
+        self.files.check_skips(len(self.examples), self.split, world)
+        world.say(f"{self.name}, {self.split}: {self.size()}, such as:")
+        for example in self.examples[:3]:
+            world.say(f"  {self._describe(example)}")
+
+    # What a subclass defines.
 
     @abstractmethod
-    def read(self) -> Iterator[Example | Skip]:
-        """Every row of `self.split`."""
+    def read(self) -> Iterator[Example]:
+        """Yields the good rows of the split, and reports each bad one to `self.files.skip`."""
 
     @abstractmethod
     def matchings(self) -> list[Matching]:
-        """For `self.examples` as they now are."""
+        """Returns the queries, candidates and right answers of the current `self.examples`."""
 
     def training_matching(self) -> Matching:
-        """With one query for each example."""
+        """Returns the matching to fine-tune on, which has one query for each example."""
         return self.matchings()[0]
 
-    def parts(self, matchings: list[Matching]) -> Iterator[Part]:
-        """All that the matchings ask about, and the examples' texts that they merge away."""
-        yield from (part for m in matchings for query in m.all_queries for part in query.parts)
-        yield from (text for example in self.examples for text in example.texts)
-
-    def describe_item(self, example: Example) -> str:
-        """For a person to check that the files were understood."""
-        image = [describe_item((), example.file.name)] if example.file else []
-        shown = ", ".join([*image, *(describe_item([text]) for text in example.texts)])
-        return shown if example.label is None else f"{shown}: {self.answer_in_words(example.label)}"
-
-    def answer_in_words(self, label: Any) -> str:
-        return str(label)
-
-    def metrics(self, results: list[MatchResult]) -> dict[str, Metric]:
+    def metrics(self, results: list[MatchResult]) -> Metrics:
+        """Returns one model's metrics, given its result for each of the matchings."""
         return {"accuracy": mean(results[0].rank == 1)}
 
-    def by_group(self, values: np.ndarray) -> dict[str, Metric]:
+    def label_in_words(self, label: Any) -> str:
+        """Returns a label as the preview of the first examples shows it."""
+        return str(label)
+
+    # Helpers for subclasses and for fine-tuning.
+
+    def need_split(self, *offered: str) -> str:
+        """Returns the split as train, dev, test or all, and refuses one that is not `offered`."""
+        split = parse_split(self.split) or self.split
+        choices = ", ".join(map(self.spell_split, offered))
+        require(split in offered, f"--split {self.split} is not one of: {choices}.")
+        self.split = self.spell_split(split)
+        return split
+
+    def spell_split(self, split: str) -> str:
+        return self.dev_name if split == "dev" else split
+
+    def by_group(self, values: np.ndarray) -> Metrics:
+        """Returns the mean of the examples' `values` within each `Example.group`."""
         groups = np.array([example.group for example in self.examples])
         return {str(name): mean(values, groups == name) for name in np.unique(groups)}
 
-    def size(self) -> str:
-        return f"{len(self.examples):,} {self.unit}"
-
     def ids(self, file: File) -> list[ImageId]:
-        """All that an image is known by: its bytes, and its number in a public data set."""
-        official = self.sources.public_ids.get(file)
+        """Returns an image's ids: the hash of its bytes, then its number in a public data set."""
+        official = self.files.public_ids.get(file)
         return [self.digests[file], *([official] if official else public_ids(file))]
 
-    def need_split(self, *splits: str) -> None:
-        require(self.split in splits, f"--split {self.split} is not one of: {', '.join(splits)}.")
+    def parts(self, matchings: list[Matching]) -> Iterator[Part]:
+        """Yields the matchings' texts and images, and the texts that they merged as duplicates."""
+        yield from (part for m in matchings for query in m.all_queries for part in query.parts)
+        yield from (text for example in self.examples for text in example.texts)
 
+    @property
+    def skipped(self) -> list[RejectNote]:
+        """The bad rows and images, followed by the files that were passed over."""
+        return self.files.stats.reject_notes()
 
-def image_of(file: File) -> LazyImage:
-    return LazyImage(file, partial(_load, file))
+    # The steps of the evaluation flow. `EvaluationTask` describes them.
 
+    @classmethod
+    def for_evaluation(cls, config: EvaluateConfig, world: World) -> Self:
+        return cls(config.data, False, world)
 
-def _load(file: File, size: int) -> Pixels:
-    return fit_exactly(open_image(file.read()), size)
+    def find_seen(self, models: ModelPair) -> np.ndarray:
+        """An example is known by its image or, in a task without images, by its texts."""
+        seen = models.checkpoint.seen | models.baseline.seen
+        if not self.digests:
+            return np.isin(example_hashes(example.texts for example in self.examples), seen.facts)
+        ids = {file: self.ids(file) for file in self.digests}
+        seen_ids = seen.images_among(id for file_ids in ids.values() for id in file_ids)
+        seen_files = {file for file in ids if not seen_ids.isdisjoint(ids[file])}
+        return np.array([example.file in seen_files for example in self.examples])
+
+    def score(self, models: Sequence[KnowledgeClip], precision: Precision) -> Scores:
+        matchings = self.matchings()
+        results = solve(models, matchings, precision)
+        return Scores(
+            {"checkpoint": self.metrics(results[0]), "baseline": self.metrics(results[-1])},
+            clusters=[example.file or example.place for example in self.examples],
+            parts=self.parts(matchings),
+            predictions=list(map(Predictions, matchings, results[0], results[-1])),
+        )
+
+    def all_seen_message(self) -> str:
+        return (
+            f"a model was trained on the {'images' if self.digests else 'texts'} of all "
+            f"{len(self.examples):,} items of {self.name}, {self.split}. "
+            "Score another --split, build with --exclude, or pass --include-seen."
+        )
+
+    def seen_note(self, seen: int, included: bool) -> str:
+        if included:
+            return (
+                f"NOT A CLEAN RESULT: {seen:,} of the {len(self.examples):,} items are ones that "
+                "a model was trained on."
+            )
+        return (
+            f"Scored {len(self.examples):,} items, and left out {seen:,} that a model was trained "
+            "on. This is not the official set; --include-seen scores that."
+        )
+
+    def caveats(self, models: ModelPair) -> Iterator[str]:
+        if self._may_include_seen(models):
+            yield (
+                "NOT KNOWN TO BE CLEAN: a model was fine-tuned on texts before 0.4.0, and does not "
+                "list them."
+            )
+        if self.skipped:
+            yield f"Skipped {len(self.skipped):,} items or files. --json lists them."
+
+    def json_fields(self, models: ModelPair, notes: list[str]) -> dict[str, Any]:
+        return {
+            "models": {
+                role: {"name": loaded.name, "standing": loaded.standing}
+                for role, loaded in models._asdict().items()
+            },
+            "size": self.size(),
+            "may_include_seen": self._may_include_seen(models),
+            "skipped": [skip._asdict() for skip in self.skipped],
+        }
+
+    def _may_include_seen(self, models: ModelPair) -> bool:
+        """A model of an earlier format does not list the texts that it was fine-tuned on."""
+        return not self.digests and any(UNKNOWN_TEXTS in model.unlisted_data for model in models)
+
+    # Reading.
+
+    def _with_valid_texts(self) -> Iterator[Example]:
+        """Reads the examples, tidies their white space, and skips those with an empty text."""
+        for example in self.read():
+            texts = tuple(" ".join(text.split()) for text in example.texts)
+            if all(texts):
+                yield example._replace(texts=texts)
+            else:
+                self.files.skip(example.place, "a text is empty")
+
+    def _with_valid_images(self, examples: list[Example], world: World) -> list[Example]:
+        """Fills `self.digests`, and skips the examples whose image cannot be opened."""
+        self.digests, faults = check_images((e.file for e in examples if e.file), world)
+        for example in examples:
+            if example.file and example.file in faults:
+                self.files.skip(example.place, f"{faults[example.file]}: {example.file.name}")
+        return [example for example in examples if example.file not in faults]
+
+    def _describe(self, example: Example) -> str:
+        """Returns an example in words, for a person to check that the files were understood."""
+        image = [describe_item((), example.file.name)] if example.file else []
+        shown = ", ".join([*image, *(describe_item([text]) for text in example.texts)])
+        return shown if example.label is None else f"{shown}: {self.label_in_words(example.label)}"

@@ -1,80 +1,38 @@
-"""Reads a task, and sets aside the examples that cannot be used, never in silence."""
+"""Looks a task up by name and reads it, validated. Also words what commands say of their data."""
 
-from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
+from typing import Any
 
-from schemas.errors import require
-from schemas.image_ids import ImageId, content_id
+from schemas.image_ids import ImageId
 from schemas.io.files import File
-from schemas.io.images import BadImage, open_image
+from schemas.records import RecordValue
+from schemas.runtime.console import describe_item
 from trainer.config.tasks import TaskData, TaskName
 from trainer.engine.ranks import World
-from trainer.tasks.files import Skip, TaskFiles
 from trainer.tasks.task import Task
 
-SKIPS_SHOWN = 20
-FEW_SKIPS = 3  # never stop a run, however small the task
+
+def task_class(name: str) -> Any:
+    """Returns the `TASK` of trainer.tasks.<name>. Only the task that is asked for is imported."""
+    return import_module(f"trainer.tasks.{name}").TASK
 
 
 def read_task(
     name: TaskName, options: TaskData, training: bool, world: World
 ) -> tuple[Task, dict[File, list[ImageId]]]:
-    """The task, and the ids of each of its images."""
-    task: Task = import_module(f"trainer.tasks.{name}").TASK(TaskFiles(options), training)
-    files = list(dict.fromkeys(example.file for example in task.examples if example.file))
-    own = files[world.rank :: world.size]
-    with ThreadPoolExecutor() as pool:
-        checked = dict(
-            world.all_gather_object(list(zip(own, pool.map(check_image, own), strict=True)))
-        )
-    faults = {file: found for file, found in checked.items() if isinstance(found, str)}
-    task.skipped += [
-        Skip(example.place, f"{faults[example.file]}: {example.file.name}")
-        for example in task.examples
-        if example.file and example.file in faults
-    ]
-    task.examples = [example for example in task.examples if example.file not in faults]
-    task.digests = {file: found for file, found in checked.items() if not isinstance(found, str)}
-    for line in task.sources.account():
-        world.say(line)
-    _report_skips(task, training, world)
-    world.say(f"{task.name}, {task.split}: {task.size()}, such as:")
-    for example in task.examples[:3]:
-        world.say(f"  {task.describe_item(example)}")
+    """Returns the task, and the ids of each of its images."""
+    task: Task = task_class(name)(options, training, world)
     return task, {file: task.ids(file) for file in task.digests}
 
 
-def check_image(file: File) -> ImageId | str:
-    """What is wrong with the image; or its id."""
-    try:
-        open_image(data := file.read_image())
-    except BadImage as fault:
-        return str(fault)
-    return content_id(data)
-
-
-def _report_skips(task: Task, in_full: bool, world: World) -> None:
-    """Evaluation shortens the list, since --json has all of it."""
-    max_share, passed_over = task.sources.options.max_skipped, task.sources.passed_over
-    skipped, total = len(task.skipped), len(task.skipped) + len(task.examples)
-    require(total, f"{task.sources.options.data} holds nothing of the split '{task.split}'.")
-    task.skipped += passed_over
-    shown = task.skipped if in_full else task.skipped[:SKIPS_SHOWN]
-    for place, reason in shown:
-        world.say(f"Skipped {place}: {reason}")
-    if task.skipped:
-        others = f", and {len(passed_over):,} other files" * bool(passed_over)
-        more = f" The first {SKIPS_SHOWN} are above." * (len(shown) < len(task.skipped))
-        world.say(f"Skipped {skipped:,} of {total:,} items{others}.{more}")
-    require(task.examples, f"none of the {total:,} items can be used. Check --data and --images.")
-    require(
-        skipped <= max(FEW_SKIPS, max_share * total),
-        f"{skipped:,} of {total:,} items have a bad row or image. Check --data and --images, "
-        "or raise --max-skipped to go on without them.",
-    )
+def describe_fact(triplet: RecordValue) -> str:
+    """Returns "(head, relation, tail)", short enough for a person to check at a glance."""
+    head, tail = (describe_item(e.texts, e.id if e.images else None) for e in triplet.entities)
+    return f"({head}, {triplet.relations[0]}, {tail})"
 
 
 def cut_texts_note(cut: int, alike: int) -> str | None:
+    """Returns a sentence on the counts of `Packer.count_cut`, or None if no text is cut."""
     if not cut:
         return None
     return (

@@ -29,7 +29,7 @@ _CONTRACTED = {
 
 
 def _contractions() -> dict[str, str]:
-    """A contraction that lacks one apostrophe gets it back."""
+    """Returns the tool's table, which gives a contraction its one missing apostrophe back."""
     table = {"somebody'd": "somebodyd"}  # the tool has this one the wrong way round
     for ending, stems in _CONTRACTED.items():
         for word in (stem + ending for stem in stems.split()):
@@ -43,11 +43,13 @@ CONTRACTIONS = _contractions()
 
 @lru_cache(maxsize=1 << 18)
 def normalise(answer: str) -> str:
-    text, has_thousands = answer, re.search(r"\d,\d", answer)
+    """Normalises punctuation, number words, articles and contractions, with the tool's quirks."""
+    text = answer
+    has_thousands = re.search(r"\d,\d", answer)
     for mark in MARKS:
         beside_space = f"{mark} " in answer or f" {mark}" in answer
         text = text.replace(mark, "" if beside_space or has_thousands else " ")
-    text = re.sub(r"\.(?!\d)", "", text, count=32)
+    text = re.sub(r"\.(?!\d)", "", text, count=32)  # the tool passes re.UNICODE as the count
     words = (NUMBERS.get(word, word) for word in text.lower().split())
     return " ".join(CONTRACTIONS.get(word, word) for word in words if word not in ARTICLES)
 
@@ -57,9 +59,12 @@ def trim(answer: str) -> str:
 
 
 def accuracy(prediction: str, answers: Sequence[str]) -> float:
-    """The mean, with each answer left out in turn, of min(1, matches among the others / 3)."""
-    prediction, answers = trim(prediction), [trim(answer) for answer in answers]
+    """Returns min(1, matches / 3), averaged over leaving out each of the `answers` in turn."""
+    prediction = trim(prediction)
+    answers = [trim(answer) for answer in answers]
     if len(set(answers)) > 1:  # the tool compares exactly when all agree
-        prediction, answers = normalise(prediction), [normalise(answer) for answer in answers]
-    matches, count = answers.count(prediction), len(answers)
-    return (matches * min(3, matches - 1) + (count - matches) * min(3, matches)) / (3 * count)
+        prediction = normalise(prediction)
+        answers = [normalise(answer) for answer in answers]
+    matches = answers.count(prediction)
+    others = len(answers) - matches
+    return (matches * min(3, matches - 1) + others * min(3, matches)) / (3 * len(answers))

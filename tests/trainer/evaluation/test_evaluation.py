@@ -1,3 +1,5 @@
+"""trainer.evaluate and trainer.finetune, run as commands on the synthetic tasks."""
+
 import json
 import shutil
 
@@ -25,18 +27,20 @@ def score(capsys):
 @pytest.mark.parametrize(
     ("task", "data", "images", "metric", "steps", "floor"),
     [
-        ("vqa", "vqa", "coco", "accuracy", 100, 90),
-        ("entailment", "snli_ve", "flickr", "accuracy", 100, 90),
+        ("vqa", "vqa", "coco", "accuracy", 60, 90),
+        ("entailment", "snli_ve", "flickr", "accuracy", 40, 90),
         ("classification", "classes", "classes", "top1", 100, 90),
         ("glue", "glue/SST-2", None, "accuracy", 60, 90),
-        ("glue", "glue/RTE", None, "accuracy", 100, 90),
+        ("glue", "glue/RTE", None, "accuracy", 80, 90),
         ("glue", "glue/STS-B", None, "spearman", 60, 75),
     ],
 )
 def test_the_tiny_model_learns_each_family(
     tasks, tmp_path, score, task, data, images, metric, steps, floor
 ):
-    where = [task, f"--data={tasks / data}", *[f"--images={tasks}/{images}"] * bool(images)]
+    where = [task, f"--data={tasks / data}"]
+    if images:
+        where.append(f"--images={tasks / images}")
     finetune.main([*where, f"--output={tmp_path}", "--backbone=tiny", f"--steps={steps}"])
     result = score(*where, "--checkpoint", tmp_path)
     assert result["checkpoint"][metric] > floor and result["baseline"][metric] < floor - 5
@@ -58,9 +62,24 @@ def test_retrieval_is_learned_and_carries_over_to_sugarcrepe(tasks, tuned, score
     assert "evaluation only" in refusal(finetune.main, [*where, f"--output={tuned}"])
 
 
-def test_a_model_beside_itself_differs_by_nothing(tasks, tuned, score):
+def test_swapping_the_models_swaps_the_scores_and_mirrors_the_intervals(tasks, tuned, score):
+    where = "retrieval", "--data", tasks / "flickr"
+    result = score(*where, "--checkpoint", tuned)
+    swapped = score(*where, "--baseline", tuned)
+    assert (swapped["checkpoint"], swapped["baseline"]) == (
+        result["baseline"],
+        result["checkpoint"],
+    )
+    for name, (low, high) in result["interval"].items():
+        assert 0 < low < result["checkpoint"][name] - result["baseline"][name] < high
+        assert swapped["interval"][name] == pytest.approx([-high, -low])
+
+
+def test_a_model_beside_its_copy_differs_by_nothing(tasks, tuned, tmp_path, score):
+    """The copy is loaded and scored on its own, so only paired resampling gives exactly 0."""
+    copy = shutil.copytree(tuned, tmp_path / "copy")
     result = score(
-        "retrieval", "--data", tasks / "flickr", "--checkpoint", tuned, "--baseline", tuned
+        "retrieval", "--data", tasks / "flickr", "--checkpoint", tuned, "--baseline", copy
     )
     assert result["checkpoint"] == result["baseline"]
     assert set(map(tuple, result["interval"].values())) == {(0, 0)}

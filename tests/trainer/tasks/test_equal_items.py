@@ -1,4 +1,4 @@
-"""Texts and images that the model cannot tell apart are not each other's rivals."""
+"""Texts and images that the model cannot tell apart do not compete with each other."""
 
 import numpy as np
 import pytest
@@ -16,10 +16,11 @@ def scores(task, vector_of):
         match(matching, torch.stack([vector_of(query.parts[0]) for query in matching.all_queries]))
         for matching in task.matchings()
     ]
-    return {name: f(np.ones(len(task.examples))) for name, f in task.metrics(results).items()}
+    weights = np.ones(len(task.examples))
+    return {name: task.scale * metric(weights) for name, metric in task.metrics(results).items()}
 
 
-def test_forty_photos_with_ten_captions_can_all_be_right(tmp_path):
+def test_forty_images_with_ten_captions_can_all_be_right(tmp_path):
     photos(tmp_path, *(f"{n}.png" for n in range(40)))
     write(tmp_path / "40.png", photo(0))  # a copy
     rows = [f"{n}.png,{'Scarf' if n % 3 else 'scarf'} {n % 10}\n" for n in range(41)]
@@ -35,12 +36,13 @@ def test_forty_photos_with_ten_captions_can_all_be_right(tmp_path):
 
 @pytest.mark.parametrize(("is_whole", "expected"), [(False, 100), (True, 99.8)])
 def test_imagenets_two_missiles(tmp_path, is_whole, expected):
-    """open_clip takes the first of two equal classes, so on all 1,000 two photos must be wrong."""
+    """open_clip takes the first of two equal classes, so on all 1,000 two images must be wrong."""
     names = imagenet.class_names()
     chosen = [id for id in names if is_whole or names[id] in ("missile", "tench")]
     for id in chosen:
         write(tmp_path / f"val/{id}/1.png", photo(0))
-    task, words = read("classification", tmp_path, templates=("{}",)), list(names.values())
+    task = read("classification", tmp_path, templates=("{}",))
+    words = list(names.values())
 
     def vector_of(part):
         word = part if isinstance(part, str) else names[part.key.name.split("/")[-2]]

@@ -1,3 +1,5 @@
+"""Each task's reader, on its official formats and on damaged files."""
+
 import io
 import shutil
 
@@ -39,7 +41,7 @@ def test_recall_by_hand(tmp_path):
     ]
     results = [MatchResult(np.array(ranks), None, None) for ranks in ([1, 6, 11, 1.5], [1, 5])]
     scores = [metric(np.ones(4)) for metric in task.metrics(results).values()]
-    assert scores == pytest.approx([50, 100, 100, 25, 50, 75])
+    assert scores == pytest.approx([0.5, 1, 1, 0.25, 0.5, 0.75])
 
 
 def test_bad_rows_and_images_are_listed_and_many_stop_the_run(tmp_path, capsys):
@@ -69,6 +71,20 @@ def test_a_tables_split_column_is_obeyed(tmp_path):
         ("a",),
         ("b",),
     ]
+
+
+def test_files_that_are_passed_over_are_listed_last_and_stop_no_run(tmp_path):
+    for name in ("val/a/1.jpg", "val/b/1.jpg", *(f"cover{n}.jpg" for n in range(30))):
+        write(tmp_path / "data" / name, JPEG)
+    write(tmp_path / "data/val/b/2.jpg", b"<html>")
+    places = [place for place, _ in read("classification", tmp_path / "data").skipped]
+    assert places[:2] == ["data/val/b/2.jpg", "data/cover0.jpg"] and len(places) == 31
+
+
+@pytest.mark.parametrize("spelling", ["dev", "val", "Validation"])
+def test_any_spelling_of_dev_is_read_and_results_keep_the_data_sets_own(tasks, spelling):
+    assert read("vqa", tasks / "vqa", images=str(tasks / "coco"), split=spelling).split == "val"
+    assert read("classification", tasks / "classes", split=spelling).split == "val"
 
 
 def test_imagenet_from_its_archives(tmp_path):
@@ -141,8 +157,8 @@ def test_glue_after_a_spreadsheet(tmp_path):
         tmp_path / "CoLA/dev.tsv",
         'a\t1.0\t\t"He said ""no""."\t\r"a"\t"0"\t""\t"Yes"\ra\t1\t\t"Hi"\r',
     )
-    found = [(texts[0], label) for texts, label, _ in summary(read("glue", tmp_path / "CoLA"))]
-    assert found == [('He said "no".', 1), ("Yes", 0), ('"Hi"', 1)]
+    rows = [(texts[0], label) for texts, label, _ in summary(read("glue", tmp_path / "CoLA"))]
+    assert rows == [('He said "no".', 1), ("Yes", 0), ('"Hi"', 1)]
 
 
 def test_mrpc_from_its_original_files(tmp_path):
@@ -175,19 +191,19 @@ def test_a_folder_of_several_glue_tasks_needs_a_choice(tasks):
     ],
 )
 def test_every_real_glue_row_is_read(real_data, name, train, dev):
-    found = [read("glue", real_data / "glue" / name, training) for training in (True, False)]
-    assert [(len(task.examples), task.skipped) for task in found] == [(train, []), (dev, [])]
+    splits = [read("glue", real_data / "glue" / name, training) for training in (True, False)]
+    assert [(len(task.examples), task.skipped) for task in splits] == [(train, []), (dev, [])]
 
 
 def test_the_other_real_samples_are_read_whole(real_data):
     coco, flickr = str(real_data / "coco"), str(real_data / "flickr")
-    found = {
+    by_size = {
         "100 images, 500 captions": read("retrieval", coco),
         "436 questions": read("vqa", real_data / "vqa", images=coco),
         "1,146 items": read("entailment", real_data / "snli_ve", images=flickr),
         "100 images": read("classification", real_data / "classification"),
     }
-    assert [(task.size(), task.skipped) for task in found.values()] == [
-        (size, []) for size in found
+    assert [(task.size(), task.skipped) for task in by_size.values()] == [
+        (size, []) for size in by_size
     ]
-    assert "tench" in found["100 images"].prompts[0][0]
+    assert "tench" in by_size["100 images"].prompts[0][0]
