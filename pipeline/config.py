@@ -1,4 +1,7 @@
-"""The flags that decide a build's bytes. The manifest records the `Settings`."""
+"""The flags that decide what a build writes. The manifest records the `Settings`.
+
+The docstring below each field is its text in --help.
+"""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -6,11 +9,6 @@ from typing import Annotated
 import tyro
 
 from schemas.errors import require
-from schemas.runtime.cli import check_headings
-
-FACT_ROLES = ("head", "relation", "tail", "split")
-ENTITY_ROLES = ("id", "name", "text", "description", "image")
-RELATION_ROLES = ("relation_id", "phrase")
 
 
 @dataclass(frozen=True)
@@ -36,18 +34,6 @@ class OwnGraphConfig:
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             require(self.graph or not value, f"--{name.replace('_', '-')} needs --graph.")
-        order = [word for word in self.columns if "=" not in word]
-        require(
-            not order or all(order.count(role) == 1 for role in FACT_ROLES[:3]),
-            "--columns must name head, relation and tail, once each and with spaces between.",
-        )
-        roles = (*ENTITY_ROLES, *RELATION_ROLES, *(() if order else FACT_ROLES))
-        check_headings([word for word in self.columns if "=" in word], roles)
-
-    def check_columns_are_used(self, has_entities: bool, has_relations: bool) -> None:
-        absent = (*ENTITY_ROLES * (not has_entities), *RELATION_ROLES * (not has_relations))
-        for role in (word.partition("=")[0] for word in self.columns if "=" in word):
-            require(role not in absent, f"--columns would be ignored: no table has {role}.")
 
 
 @dataclass(frozen=True)
@@ -65,7 +51,7 @@ class Settings:
     all_predicates: bool = False
     """Visual Genome: keep every predicate, not only the 50 of VG150."""
     hard_negatives: bool = False
-    """Visual Genome: add true phrases about regions, each with near misses to learn against."""
+    """Visual Genome: add true phrases about regions, each with hard negatives."""
     max_per_relation: int = 23_400
     """ConceptNet: keep this many edges of a relation at most, the heaviest first."""
     triplets_per_node: int = 1
@@ -75,9 +61,9 @@ class Settings:
     image_size: int = 224
     """The side of stored images, in pixels."""
     jpeg_quality: int = 99
-    """Of stored images. Below 99, CLIP's embeddings drift from those of the originals."""
+    """The quality of stored images. Below 99, their embeddings drift from the originals'."""
     images_per_shard: int = 2_000
-    """About how many images a shard holds. One without any has ten times as many records."""
+    """About how many images a shard holds. A shard of texts has ten times as many records."""
 
     def __post_init__(self) -> None:
         require(0 <= self.held_out < 1, "--held-out must be at least 0 and less than 1.")

@@ -1,49 +1,62 @@
-"""Which of the user's files is which table: the one that a flag gives, or the one of that name."""
+"""Finds the tables of a user's graph: each is the file that a flag gives, or has a known name."""
 
 from posixpath import dirname
-from typing import NamedTuple
 
 from pipeline.planning.inputs import SourceInputs
+from pipeline.sources.own_graph.tables import GraphFiles, check_columns_flag
 from schemas.errors import UserError, require
 from schemas.io.files import File
 from schemas.io.folders import Folder
 from schemas.io.tables import TABLE, TABLE_SUFFIX
 
-FACTS, DEV = "train|training|triplets|triples|edges|facts|graph", "dev|val|valid|validation"
+TRAIN_NAMES = "train|training|triplets|triples|edges|facts|graph"
 
 
-class Tables(NamedTuple):
-    train: File
-    dev: File | None
-    test: File | None
-    entities: File | None
-    relations: File | None
+def locate(inputs: SourceInputs) -> GraphFiles:
+    """Returns the tables that --graph, --entities and --relations name.
 
+    In a folder, the other tables must lie beside the training facts, so that the test.csv of
+    another data set does not join them.
+    """
+    options = inputs.graph
+    folder = inputs.at(options.graph or "")
+    train = folder.only_file or folder.choose(_named(folder, TRAIN_NAMES), "Give one to --graph.")
+    if not train:
+        raise UserError(
+            f"{options.graph} holds no table called {TRAIN_NAMES}. Give --graph its path."
+        )
 
-def locate(inputs: SourceInputs) -> Tables:
-    """The other tables must lie beside the facts, so that no stranger's test.csv joins them."""
-    options, folder = inputs.graph, inputs.at(inputs.graph.graph or "")
-    if not (train := folder.only_file or _named(folder, FACTS, None, "Give one to --graph.")):
-        raise UserError(f"{options.graph} holds no table called {FACTS}. Give --graph its path.")
+    def beside_train(names: str) -> list[File]:
+        return [
+            file
+            for file in _named(folder, names)
+            if file != train and dirname(file.name) == dirname(train.name)
+        ]
 
-    def find(flag: str, url: str | None, names: str, benchmark_name: str) -> File | None:
+    def lookup_table(flag: str, url: str | None, names: str, kg_bert_name: str) -> File | None:
         if url:
             require(inputs.at(url).only_file, f"--{flag} {url} is not a table.")
             return inputs.at(url).only_file
-        if _named(folder, benchmark_name, train):  # KG-BERT's entities.txt then holds only ids
-            names = rf"{benchmark_name}|(?!{flag}\.txt)({names})"
-        return _named(folder, names, train, f"Choose with --{flag}.")
+        files = beside_train(f"{names}|{kg_bert_name}")
+        if beside_train(kg_bert_name):  # then entities.txt or relations.txt is a bare list of ids
+            files = [file for file in files if not file.basename.lower().startswith(f"{flag}.txt")]
+        return folder.choose(files, f"Choose with --{flag}.")
 
-    entities = find("entities", options.entities, "entities|nodes", "entity2text")
-    relations = find("relations", options.relations, "relations", "relation2text")
-    options.check_columns_are_used(bool(entities), bool(relations))
-    dev, test = (_named(folder, names, train) for names in (DEV, "test"))
-    folder.note_unread(TABLE, tables := Tables(train, dev, test, entities, relations))
-    return tables
+    files = GraphFiles(
+        train=train,
+        entities=lookup_table("entities", options.entities, "entities|nodes", "entity2text"),
+        relations=lookup_table("relations", options.relations, "relations", "relation2text"),
+        dev=folder.choose(beside_train("dev|val|valid|validation")),
+        test=folder.choose(beside_train("test")),
+    )
+    check_columns_flag(options.columns, files)
+    folder.note_unread(TABLE, files)
+    return files
 
 
-def _named(folder: Folder, names: str, beside: File | None, way_out: str = "") -> File | None:
-    """A workbook counts, to be refused, only if no table was saved from it."""
-    files = folder.matching(f"({names}){TABLE_SUFFIX}") or folder.matching(rf"({names})\.xlsx")
-    near = [f for f in files if not beside or dirname(f.name) == dirname(beside.name)]
-    return None if folder.only_file else folder.choose(near, way_out)
+def _named(folder: Folder, names: str) -> list[File]:
+    """Returns the tables whose name, without its suffix, matches the pattern `names`.
+
+    A workbook counts only if there is no such table. Reading it then says to save it as CSV.
+    """
+    return folder.matching(f"({names}){TABLE_SUFFIX}") or folder.matching(rf"({names})\.xlsx")

@@ -1,12 +1,15 @@
-"""The images of a user's entities: which one each gets, and the image-text pairs that follow."""
+"""Chooses the image of each entity, and plans the image-text pairs of those that have a text."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
+
+import polars as pl
 
 from pipeline.graph.splits import READING_THREADS
 from pipeline.planning.exclusions import pixel_digest_of
 from pipeline.planning.tasks import PlanContext, ShardTask, TaskContext, divide_into_tasks
 from pipeline.sources import GRAPH
+from pipeline.sources.own_graph.names import ID_PREFIX
 from schemas.errors import require
 from schemas.io.files import File
 from schemas.io.image_finder import find_images
@@ -17,114 +20,138 @@ from schemas.runtime.threads import parallel_map
 
 
 class EntityImages(NamedTuple):
-    """Each by the entity's id."""
+    """The chosen images, by the key of their entity."""
 
-    files: dict[str, File]  # one that was not found has no URL, and the cause in its name
-    digests: dict[str, int]  # of their pixels, if the split or --exclude needs them
+    files: dict[str, File]  # a missing image has no URL, and its name says why
+    digests: dict[str, int]  # of their pixels, for the split, and so only of entities in facts
     excluded: list[str]  # entities that are nothing but an excluded image, so must not train
 
 
 def choose_images(
-    paths: Mapping[str, Collection[str]],
-    texts: Mapping[str, Sequence[str]],
-    in_facts: Collection[str],
-    table: File,
-    context: PlanContext,
+    entities: pl.DataFrame, keys_in_facts: Collection[str], table: File, context: PlanContext
 ) -> EntityImages:
-    """One image for each entity, since a record holds one. They are in --images or by `table`."""
-    seed, stats, found = context.settings.seed, context.stats, _find(paths, table, context)
-    digests = _pixel_digests(found, context)
-    barred = _excluded(found, digests, context)
-    images = EntityImages({}, {}, [])
-    for id, own in sorted(paths.items()):
+    """Chooses one image for each entity, since a record holds one, and lists its others as rejects.
+
+    `entities` has the columns `id`, `texts` and `image_paths`. The images lie below --images, or
+    else beside `table`. An entity with a text gets no image if all of its own are on --exclude.
+    """
+    entities = entities.filter(pl.col("image_paths").list.len() > 0).sort("id")
+    files = _find_files(set(entities["image_paths"].explode()), table, context)
+    digests = _pixel_digests(files, context)
+    excluded = _excluded_paths(files, digests, context)
+    chosen = {}
+    for id, texts, paths in entities.select("id", "texts", "image_paths").iter_rows():
+        # Excluded and missing images come last, and the seed decides among the rest.
         path, *others = sorted(
-            own, key=lambda p: (p in barred, not found[p].url, stable_hash(seed, id, p))
+            paths,
+            key=lambda p: (
+                p in excluded,
+                not files[p].url,
+                stable_hash(context.settings.seed, id, p),
+            ),
         )
-        for file in dict.fromkeys(found[other] for other in others if other not in barred):
-            if file != found[path]:
+        for file in dict.fromkeys(files[other] for other in others if other not in excluded):
+            if file != files[path]:
                 reason = "further_image_of_entity" if file.url else "image_missing"
-                stats.reject(file.name, f"entity {id}", reason, rows=0)
-        if not (texts[id] or id in in_facts):
-            stats.reject(found[path].name, f"entity {id}", "in_no_fact_and_without_text", rows=0)
-        if path in barred and texts[id]:
-            continue
-        if path in barred:
-            images.excluded.append(id)
-        if path in digests:
-            images.digests[id] = digests[path]
-        images.files[id] = found[path]
-    return images
+                context.stats.reject(file.name, f"entity {id}", reason, rows=0)
+        if not texts and ID_PREFIX + id not in keys_in_facts:
+            context.stats.reject(
+                files[path].name, f"entity {id}", "in_no_fact_and_without_text", rows=0
+            )
+        if path not in excluded or not texts:
+            chosen[ID_PREFIX + id] = path
+    return EntityImages(
+        files={key: files[path] for key, path in chosen.items()},
+        digests={
+            key: digests[path]
+            for key, path in chosen.items()
+            if path in digests and key in keys_in_facts
+        },
+        excluded=[key for key, path in chosen.items() if path in excluded],
+    )
 
 
-def _find(
-    paths: Mapping[str, Collection[str]], table: File, context: PlanContext
-) -> dict[str, File]:
-    inputs, flag = context.inputs, context.inputs.graph.images
+def _find_files(paths: Collection[str], table: File, context: PlanContext) -> dict[str, File]:
+    """Returns the file of each path that the tables name."""
+    flag = context.inputs.graph.images
     require(
         paths or not flag,
         "--images is given, but no table names an image. Give --entities a column 'image'.",
     )
     url = flag or table.url.rpartition("/")[0]
-    cells = {cell for own in paths.values() for cell in own}
-    files = {}
-    for cell, found in sorted(find_images(cells, url, lambda: inputs.at(url), bool(flag)).items()):
-        files[cell] = File(f"{cell} ({found})", url="") if isinstance(found, str) else found
-        if files[cell].name == files[cell].url:  # found by its path, in no listed folder
-            inputs.watch(files[cell].url)
+    found = find_images(paths, url, lambda: context.inputs.at(url), bool(flag))
+    files = {
+        path: file if isinstance(file, File) else File(f"{path} ({file})", url="")
+        for path, file in sorted(found.items())
+    }
+    for file in files.values():
+        if file.name == file.url:  # it lies in no listed folder, so no fingerprint covers it yet
+            context.inputs.watch(file.url)
     if files:
         count = sum(bool(file.url) for file in files.values())
         context.account.append(f"Found {count:,} of the {len(files):,} images named, in {url}")
     return files
 
 
-def _pixel_digests(found: Mapping[str, File], context: PlanContext) -> dict[str, int]:
-    """Copies of a photo often differ in their metadata, so this decodes each image."""
+def _pixel_digests(files: Mapping[str, File], context: PlanContext) -> dict[str, int]:
+    """Returns a hash of each readable image's pixels, by path, if the split or --exclude needs it.
+
+    This decodes every image, because copies of a photo often differ in their metadata.
+    """
     draws_split = context.settings.held_out and not context.stats.supplied_split
     if not (draws_split or any(context.inputs.excluded)):
         return {}
-    digests = dict(parallel_map(pixel_digest_of, set(found.values()), READING_THREADS))
-    return {path: digest for path, file in found.items() if (digest := digests[file])}
+    digests = dict(parallel_map(pixel_digest_of, set(files.values()), READING_THREADS))
+    return {path: digest for path, file in files.items() if (digest := digests[file])}
 
 
-def _excluded(
-    found: Mapping[str, File], digests: Mapping[str, int], context: PlanContext
+def _excluded_paths(
+    files: Mapping[str, File], digests: Mapping[str, int], context: PlanContext
 ) -> set[str]:
-    """The paths whose file is on --exclude, or is a copy of one that is."""
-    excluded = context.inputs.excluded
-    if not any(excluded):
+    """Returns the paths whose image is on --exclude, or has the same pixels as one that is."""
+    exclusions = context.inputs.excluded
+    if not any(exclusions):
         return set()
-    as_typed = {path: File(f"images/{path}", url="") for path in found}
-    named = {p for p, file in found.items() if any(map(excluded.covers, (file, as_typed[p])))}
-    copied = {digests[path] for path in named if path in digests} | excluded.pixel_digests
-    barred = named | {path for path, digest in digests.items() if digest in copied}
-    context.stats.notes.append(f"--exclude keeps {len(barred):,} of its images out of training.")
-    return barred
+    # The list may name the file that was found, or repeat the path as the table spells it.
+    listed = {
+        path
+        for path, file in files.items()
+        if exclusions.covers(file) or exclusions.covers(File(f"images/{path}", url=""))
+    }
+    listed_digests = {digests[path] for path in listed & digests.keys()} | exclusions.pixel_digests
+    paths = listed | {path for path, digest in digests.items() if digest in listed_digests}
+    context.stats.notes.append(f"--exclude keeps {len(paths):,} of its images out of training.")
+    return paths
 
 
-def plan_pairs(
-    entities: Sequence[Entity], files: Mapping[str, File], context: PlanContext
-) -> Iterator[ShardTask]:
-    settings, stats = context.settings, context.stats
-    pairs = [(entity, files[entity.id]) for entity in entities if entity.texts]
-    pairs.sort(key=lambda pair: stable_hash(settings.seed, pair[0].id))
-    taken = pairs[: settings.limit]
-    stats.read += sum(len(entity.texts) for entity, _ in pairs)
-    stats.leave_out("over_limit", sum(len(entity.texts) for entity, _ in pairs[len(taken) :]))
-    for entity, file in (pair for pair in taken if not pair[1].url):
-        stats.reject(file.name, f"the pair of {entity.id}", "image_missing", len(entity.texts))
-    taken = [(entity, file) for entity, file in taken if file.url]
-    text_bytes = sum(len(text) for entity, _ in taken for text in entity.texts)
-    context.expect(len(taken), len(taken), 2 * text_bytes)  # the texts are their own id too
-    return divide_into_tasks("pairs", _produce_pairs, taken, settings.images_per_shard)
+def plan_pairs(files: Mapping[Entity, File], context: PlanContext) -> Iterator[ShardTask]:
+    """Plans an image-text pair for each entity that has a text beside its image in `files`."""
+    entities = sorted(
+        (entity for entity in files if entity.texts),
+        key=lambda entity: stable_hash(context.settings.seed, entity.id),
+    )
+    taken = entities[: context.settings.limit]
+    context.stats.read += sum(len(entity.texts) for entity in entities)
+    context.stats.leave_out("over_limit", sum(len(e.texts) for e in entities[len(taken) :]))
+    for entity in taken:
+        if not files[entity].url:
+            context.stats.reject(
+                files[entity].name, f"the pair of {entity.id}", "image_missing", len(entity.texts)
+            )
+    pairs = [(entity, files[entity]) for entity in taken if files[entity].url]
+    text_bytes = sum(len(text) for entity, _ in pairs for text in entity.texts)
+    context.expect(len(pairs), len(pairs), 2 * text_bytes)  # the texts are also stored as their id
+    return divide_into_tasks("pairs", _produce_pairs, pairs, context.settings.images_per_shard)
 
 
 def _produce_pairs(pairs: Sequence[tuple[Entity, File]], context: TaskContext) -> Iterator[Record]:
-    for (entity, file), stored in context.parallel_map(
-        lambda pair: context.store_file(pair[1]), pairs
-    ):
-        if isinstance(stored, BadImage):
-            place = f"the pair of {entity.id}"
-            context.stats.reject(file.name, place, str(stored), len(entity.texts))
+    """Yields the record of each pair, and rejects those whose image cannot be read."""
+    images = context.parallel_map(context.store_file, [file for _, file in pairs])
+    for (entity, _), (file, image) in zip(pairs, images, strict=True):
+        if isinstance(image, BadImage):
+            context.stats.reject(
+                file.name, f"the pair of {entity.id}", str(image), len(entity.texts)
+            )
         else:
-            context.stats.trained_images.append(stored.id)
-            yield pair_record(GRAPH, entity.id, stored.jpeg, entity.texts)
+            context.stats.trained_images.append(image.id)
+            yield pair_record(GRAPH, entity.id, image.jpeg, entity.texts)

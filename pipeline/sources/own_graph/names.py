@@ -1,129 +1,180 @@
-"""What the names in a user's facts stand for: entities, images and relation phrases."""
+"""Works out what the names in a user's facts stand for: entities, images and relation phrases.
 
-import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Collection
+`resolve_ends` and `resolve_relations` each return a row for each different `cell` of the facts. Its
+`value` replaces the cell, unless it has a `reason` to reject the facts that use it.
+"""
+
+import polars as pl
 
 from pipeline.output.source_stats import MAX_TEXT_LENGTH
 from pipeline.planning.tasks import PlanContext
+from pipeline.sources.own_graph.tables import (
+    ENTITY_COLUMNS,
+    RELATION_COLUMNS,
+    first_reason,
+    read_lookup_table,
+    reject_rows,
+)
 from schemas.errors import require
 from schemas.io.files import File
-from schemas.io.images import SUFFIXES, is_readable_image
-from schemas.io.tables import IMAGES_AND_TEXTS, Table
+from schemas.io.images import READABLE_SUFFIXES, SUFFIXES
 
-ENTITY_COLUMNS = {
-    "id": ("id", "entity_id product_id sku", "entity node key product", "name"),
-    "name": ("name", "title", "label"),
-    "text": ("text", "caption"),
-    "description": ("description", "definition", "gloss"),
-    "image": IMAGES_AND_TEXTS["image"],
-}
-RELATION_COLUMNS = {
-    "relation_id": ("id", "relation_id", "relation predicate"),
-    "phrase": ("phrase", "text", "name label", "description"),
-}
-LISTED = "\n"  # starts the key of an entity with an id. No text does, so the two cannot be confused
-_SUFFIXES = "|".join(suffix[1:] for suffix in (*SUFFIXES, ".pdf", ".mp4", ".mov"))
-_is_file_name = re.compile(rf"\S\.({_SUFFIXES})(\?\S*)?$", re.IGNORECASE).search
+# An entity's key is this prefix and its id, or else its text. No text starts with a line break.
+ID_PREFIX = "\n"
+_IMAGE_NAME = rf"(?i)\.({'|'.join(suffix[1:] for suffix in READABLE_SUFFIXES)})$"
+_FILE_NAME = rf"(?i)\S\.({'|'.join(suffix[1:] for suffix in SUFFIXES)}|pdf|mp4|mov)(\?\S*)?$"
 
 
-class BadName(Exception):
-    """Its message is a short fixed label, fit for counting."""
-
-
-def tidy(cell: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", cell).split())
-
-
-def as_words(name: str) -> str:
-    """<Elm_Harbour> is "elm harbour". CLIP ignores letter case, so texts do too."""
-    if len(name) > MAX_TEXT_LENGTH:
-        raise BadName("text_too_long")
-    words = name if " " in name else re.sub(r"^<(.*)>$", r"\1", name).replace("_", " ")
-    return (tidy(words) or name).lower()
-
-
-def _rows(file: File, columns: dict, names: Collection[str], context: PlanContext) -> list:
-    """A table of ids and what they stand for. With no header, the facts must use its first id."""
-    id, other = ("id", "text") if "id" in columns else columns
-    flag = [word for word in context.inputs.graph.columns if "=" in word]
-    table = Table(file, columns, [id], flag, assumed=(id, other))
-    rows = list(table)
-    if not (table.header or "2text" in file.basename or rows[0].cells[id] in names):
-        raise table.needs_header()
-    require(
-        len(set(table.places.values())) > 1 or not table.unused,
-        f"{file.name} has no known column beside its ids. Choose with --columns {other}=HEADING.",
+def read_entities(file: File | None, facts: pl.DataFrame, context: PlanContext) -> pl.DataFrame:
+    """Returns the `id`, `texts` and `image_paths` of each entity in the entity table, if any."""
+    if not file:
+        return pl.DataFrame(schema={"id": str, "texts": pl.List(str), "image_paths": pl.List(str)})
+    rows = read_lookup_table(file, ENTITY_COLUMNS, ("id", "text"), facts, context)
+    require(len(rows), f"{file.name} lists no entities.")
+    roles = ["name", "text", "description", "image"]
+    cells = rows.with_columns(role=roles, cell=pl.concat_list(roles)).explode("role", "cell")
+    cell = pl.col("cell")
+    # Each cell is a text or an image's path. In a row without an image, any cell may be a path.
+    is_path = (pl.col("role") == "image") | (
+        (pl.col("image") == "") & cell.str.contains(_IMAGE_NAME)
     )
-    context.account.append(table.account())
-    for place, _, fault in (row for row in rows if row.fault or not row.cells[id]):
-        context.stats.reject(file.name, place, "row_malformed" if fault else "id_missing", rows=0)
-    return [row for row in rows if row.cells[id] and not row.fault]
+    reason = first_reason(
+        text_too_long=~is_path & (cell.str.len_chars() > MAX_TEXT_LENGTH),
+        text_is_file_name=~is_path & cell.str.contains(_FILE_NAME),
+    )
+    return (
+        reject_rows(cells, reason, context, facts_lost=0)
+        .select(
+            id=_tidy(pl.col("id")),
+            texts=pl.when(cell != "", ~is_path).then(_tidy(cell)),
+            image_paths=pl.when(cell != "", is_path).then(cell),
+        )
+        .group_by("id")
+        .agg(pl.all().drop_nulls().unique(maintain_order=True))
+        .pipe(_fill_in_from_ids)
+    )
 
 
-class Entities:
-    """A name is an id of the entity table, or an image's file name, or else its own text."""
-
-    def __init__(self, table: File | None, names: Collection[str], context: PlanContext) -> None:
-        self.texts: dict[str, dict[str, None]] = defaultdict(dict)  # by id, in order
-        self.paths: dict[str, set[str]] = defaultdict(set)  # of images, by id
-        for place, cells, _ in _rows(table, ENTITY_COLUMNS, names, context) if table else ():
-            texts = self.texts[id := tidy(cells.pop("id"))]
-            for role, cell in ((role, cell) for role, cell in cells.items() if cell):
-                if role == "image" or (not cells.get("image") and is_readable_image(cell)):
-                    self.paths[id].add(cell)
-                elif table and (len(cell) > MAX_TEXT_LENGTH or _is_file_name(cell)):
-                    reason = "text_too_long" if len(cell) > MAX_TEXT_LENGTH else "text_is_file_name"
-                    context.stats.reject(table.name, place, reason, rows=0)
-                else:
-                    texts[tidy(cell)] = None
-        require(self.texts or not table, f"{table and table.name} lists no entities.")
-        self._by_lower_case = defaultdict(list)
-        for id, texts in self.texts.items():
-            self._by_lower_case[id.lower()].append(id)
-            if id not in self.paths and (is_readable_image(id) if texts else _is_file_name(id)):
-                self.paths[id].add(id)
-            if not (texts or id in self.paths):
-                texts[as_words(id[:MAX_TEXT_LENGTH])] = None
-        self._without_zeros = {id.lstrip("0") for id in self.texts if id.isdecimal()}
-        self._forms = {_form(id) for id in self.texts}
-
-    def key(self, cell: str) -> str:
-        """Equal for all names of one entity."""
-        name = tidy(cell)
-        alike = [name] if name in self.texts else self._by_lower_case.get(name.lower(), [])
-        if len(alike) == 1:
-            return LISTED + alike[0]
-        if _is_file_name(name):
-            self.texts[name], self.paths[name] = {}, {cell}
-            return LISTED + name
-        if name.isdecimal() and name.lstrip("0") in self._without_zeros:
-            raise BadName("id_with_other_leading_zeros")
-        if alike or (_form(name) != name.lower() and _form(name) in self._forms):
-            raise BadName("id_not_in_entity_table")
-        return as_words(name)
+def _fill_in_from_ids(entities: pl.DataFrame) -> pl.DataFrame:
+    """Uses the id as the image of an entity without one, or as the text of one with neither."""
+    id = pl.col("id")
+    no_text = pl.col("texts").list.len() == 0
+    no_image = pl.col("image_paths").list.len() == 0
+    is_path = id.str.contains(_IMAGE_NAME) | (no_text & id.str.contains(_FILE_NAME))
+    return entities.with_columns(
+        image_paths=pl.when(no_image, is_path).then(pl.concat_list(id)).otherwise("image_paths"),
+        texts=pl.when(no_image, no_text, ~is_path)
+        .then(pl.concat_list(_as_words(id.str.head(MAX_TEXT_LENGTH))))
+        .otherwise("texts"),
+    )
 
 
-def _form(name: str) -> str:
-    """P017 and P204 have one form, so one that the table lacks is no text."""
-    return re.sub(r"\d", "\n", name.lower())
+def with_named_images(entities: pl.DataFrame, facts: pl.DataFrame) -> pl.DataFrame:
+    """Adds an entity for each head or tail that is a file name, so that none becomes a text."""
+    name = pl.col("name")
+    is_listed = name.str.to_lowercase().is_in(entities["id"].str.to_lowercase().implode())
+    images = (
+        _ends(facts)
+        .filter(name.str.contains(_FILE_NAME), ~is_listed)
+        .group_by(id=name)
+        .agg(texts=[], image_paths="cell")
+    )
+    return pl.concat([entities, images], how="vertical_relaxed")
 
 
-class Phrases:
-    """A relation's phrase is the table's, or else its name as words: UsedFor is "used for"."""
+def resolve_ends(facts: pl.DataFrame, entities: pl.DataFrame) -> pl.DataFrame:
+    """Returns the entity's key for each head and tail. A name that is no id is its own text.
 
-    def __init__(self, table: File | None, names: Collection[str], context: PlanContext) -> None:
-        self._listed, self._notes = dict[str, str](), context.stats.notes
-        for place, cells, _ in _rows(table, RELATION_COLUMNS, names, context) if table else ():
-            id, phrase = tidy(cells["relation_id"]).lower(), tidy(cells.get("phrase", "")).lower()
-            if table and not (phrase and self._listed.setdefault(id, phrase) == phrase):
-                reason = "second_phrase" if phrase else "row_malformed"
-                context.stats.reject(table.name, place, reason, rows=0)
-        require(self._listed or not table, f"{table and table.name} gives no relation a phrase.")
+    But a name that looks like one of the ids would be a meaningless text, and is rejected.
+    """
+    name, id = pl.col("name"), pl.col("id")
+    ids = entities.select(
+        id,
+        lower=id.str.to_lowercase(),
+        without_zeros=pl.when(id.str.contains(r"^\d+$")).then(id.str.strip_chars_start("0")),
+        pattern=_digit_pattern(id),
+    )
+    # An id matches in any letter case, unless two ids differ in nothing else.
+    by_lower = ids.unique("lower", keep="none")
+    match = pl.coalesce(
+        pl.when(name.is_in(ids["id"].implode())).then(name),
+        name.str.to_lowercase().replace_strict(by_lower["lower"], by_lower["id"], default=None),
+    )
+    reason = first_reason(
+        id_with_other_leading_zeros=name.str.strip_chars_start("0").is_in(
+            ids["without_zeros"].implode()
+        ),
+        id_not_in_entity_table=_digit_pattern(name).is_in(ids["pattern"].implode()),
+        text_too_long=name.str.len_chars() > MAX_TEXT_LENGTH,
+    )
+    return (
+        _ends(facts)
+        .with_columns(id=match)
+        .select(
+            "cell",
+            value=pl.coalesce(ID_PREFIX + id, _as_words(name)),
+            reason=pl.when(id.is_null()).then(reason),
+        )
+    )
 
-    def phrase(self, cell: str) -> str:
-        words = re.sub(r"(?<=[a-z])(?=[A-Z])|_|^/r/|^<(?=.*>$)|(?<=\w)>$", " ", cell)
-        if self._listed and tidy(cell).lower() not in self._listed and len(self._notes) < 3:
-            self._notes.append(f"--relations lacks {cell[:60]!r}, so its name is its phrase.")
-        return self._listed.get(tidy(cell).lower()) or as_words(tidy(words) or cell)
+
+def resolve_relations(file: File | None, facts: pl.DataFrame, context: PlanContext) -> pl.DataFrame:
+    """Returns each relation's phrase: that of the relation table, or else its name as words."""
+    cell = pl.col("cell")
+    relations = facts.select(cell=pl.col("relation").unique(maintain_order=True))
+    phrases = _read_phrases(file, facts, context) if file else {}
+    listed = (
+        _tidy(cell).str.to_lowercase().replace_strict(phrases, default=None, return_dtype=pl.String)
+    )
+    if file:
+        context.stats.notes += [
+            f"--relations lacks {name[:60]!r}, so its name is its phrase."
+            for name in relations.filter(listed.is_null())["cell"][:3]
+        ]
+    # UsedFor, used_for, YAGO's <usedFor> and ConceptNet's /r/UsedFor are all "used for".
+    words = _tidy(
+        cell.str.replace_all("([a-z])([A-Z])", "$1 $2")
+        .str.replace("^<(.*)>$", "$1")
+        .str.replace_all("_|^/r/", " ")
+    )
+    phrase = pl.coalesce(listed, pl.when(words != "").then(words), cell).str.to_lowercase()
+    return relations.with_columns(
+        value=phrase, reason=first_reason(text_too_long=phrase.str.len_chars() > MAX_TEXT_LENGTH)
+    )
+
+
+def _read_phrases(file: File, facts: pl.DataFrame, context: PlanContext) -> dict[str, str]:
+    """Returns the first phrase of each relation in the table, by its id. Both are in lower case."""
+    rows = read_lookup_table(file, RELATION_COLUMNS, ("relation_id", "phrase"), facts, context)
+    rows = rows.with_columns(_tidy(pl.col("relation_id", "phrase")).str.to_lowercase())
+    phrase = pl.col("phrase")
+    reason = first_reason(
+        row_malformed=phrase == "",
+        second_phrase=phrase != phrase.filter(phrase != "").first().over("relation_id"),
+    )
+    rows = reject_rows(rows, reason, context, facts_lost=0)
+    require(len(rows), f"{file.name} gives no relation a phrase.")
+    return dict(rows.select("relation_id", "phrase").iter_rows())
+
+
+def _ends(facts: pl.DataFrame) -> pl.DataFrame:
+    """Returns each different head and tail as it was written (`cell`) and tidied (`name`)."""
+    cells = pl.concat([facts["head"], facts["tail"]]).unique().to_frame("cell")
+    return cells.with_columns(name=_tidy(pl.col("cell")))
+
+
+def _tidy(cell: pl.Expr) -> pl.Expr:
+    """Returns a cell in composed Unicode, with single spaces between its words."""
+    return cell.str.normalize("NFC").str.replace_all(r"\s+", " ").str.strip_chars()
+
+
+def _as_words(name: pl.Expr) -> pl.Expr:
+    """Returns a name as a text: <Elm_Harbour> is "elm harbour". CLIP ignores letter case too."""
+    words = _tidy(name.str.replace("^<(.*)>$", "$1").str.replace_all("_", " "))
+    is_text_already = name.str.contains(" ") | (words == "")
+    return pl.when(is_text_already).then(name).otherwise(words).str.to_lowercase()
+
+
+def _digit_pattern(name: pl.Expr) -> pl.Expr:
+    """Returns a name in lower case and with each digit as 0, so that P017 and p204 are equal."""
+    return name.str.to_lowercase().str.replace_all(r"\d", "0")

@@ -1,3 +1,5 @@
+"""Tables as spreadsheets and scripts write them, and the tables that are refused."""
+
 import csv
 import io
 
@@ -18,10 +20,11 @@ EXPECTED = [("007.jpg", "a dog, running"), ("b.jpg", '"Rex" sits')]
 
 
 def rows(path, data=None):
-    found = Table(
-        File.at(str(write(path, data) if data else path)), IMAGES_AND_TEXTS, ("image", "text")
-    )
-    return [row.fault or (row.cells["image"], row.cells["text"]) for row in found]
+    """Returns each row of a table as its image and text, or as its fault."""
+    if data:
+        write(path, data)
+    table = Table(File.at(str(path)), IMAGES_AND_TEXTS, required=("image", "text"))
+    return [row.fault or (row.cells["image"], row.cells["text"]) for row in table]
 
 
 @pytest.mark.parametrize(
@@ -55,6 +58,20 @@ def test_pandas_whole_floats_and_nan_in_parquet(tmp_path):
     assert rows(tmp_path / "t.parquet") == [("1", ""), ("2.5", "")]
 
 
+def test_a_nested_parquet_column_is_refused_only_if_it_has_a_role(tmp_path):
+    path = tmp_path / "t.parquet"
+    pq.write_table(pa.table({"image": ["a.jpg"], "text": ["a dog"], "tags": [["pet"]]}), path)
+    assert rows(path) == [("a.jpg", "a dog")]
+    pq.write_table(pa.table({"image": [{"path": "a.jpg"}], "text": ["a dog"]}), path)
+    with pytest.raises(UserError, match="'image' must hold texts or numbers"):
+        rows(path)
+
+
+def test_the_header_of_a_second_joined_file_is_not_a_row(tmp_path):
+    one_file = '\ufeff"Image","Text"\n"a.jpg","a dog"\n'
+    assert rows(tmp_path / "t.csv", 2 * one_file) == 2 * [("a.jpg", "a dog")]
+
+
 def test_parquet(tmp_path):
     images, texts = zip(*EXPECTED, strict=True)
     pq.write_table(pa.table({"Caption": texts, "path": images}), tmp_path / "t.parquet")
@@ -63,11 +80,11 @@ def test_parquet(tmp_path):
 
 @given(
     cells=st.lists(st.tuples(*[st.text('ab,;|"\t\né ', min_size=1).map("x{}x".format)] * 2)),
-    mark=st.sampled_from(",;\t"),
+    separator=st.sampled_from(",;\t"),
 )
-def test_whatever_a_spreadsheet_writes_is_read_back(tmp_path_factory, cells, mark):
+def test_whatever_a_spreadsheet_writes_is_read_back(tmp_path_factory, cells, separator):
     file = io.StringIO()
-    csv.writer(file, delimiter=mark).writerows([("image", "text"), *cells])
+    csv.writer(file, delimiter=separator).writerows([("image", "text"), *cells])
     assert rows(tmp_path_factory.getbasetemp() / "t.csv", file.getvalue()) == cells
 
 
@@ -90,13 +107,14 @@ def test_an_unquoted_separator_is_a_fault_and_not_a_shorter_text(tmp_path):
 
 
 def test_the_folder_is_not_listed_for_absolute_paths(tmp_path):
-    image, listings = write(tmp_path / "photos/a.jpg", "x"), []
+    image = write(tmp_path / "photos/a.jpg", "x")
+    listings = []
 
     def find(*cells):
-        found = find_images(cells, str(tmp_path), listed, has_flag=False)
-        return [file.read() for file in found.values()]
+        files = find_images(cells, str(tmp_path), list_folder, has_flag=False)
+        return [file.read() for file in files.values()]
 
-    def listed():
+    def list_folder():
         listings.append(1)
         return Folder(str(tmp_path))
 

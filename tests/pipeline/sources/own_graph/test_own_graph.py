@@ -1,4 +1,4 @@
-"""A user's own graph, from its rows to shards: ids, images and splits."""
+"""A user's own graph, from its rows to shards: records, rejects, splits and the guide."""
 
 import json
 import re
@@ -7,32 +7,29 @@ import subprocess
 import sys
 from collections import Counter
 
-import pillow_heif
 import pytest
 from PIL import Image
 
 from pipeline.shards.__main__ import main as inspect
-from pipeline.synthetic.formats import pack
 from tests.support.helpers import (
     ROOT,
-    contents,
     encoded,
-    facts,
     pixels,
     records,
-    refusal,
     rejects,
     report,
     write,
 )
-from tests.support.own_graphs import ENTITIES, FACTS, HEADER, ONE_FACT, build, saved, shop
-from trainer import evaluate, train
+from tests.support.own_graphs import FACTS, HEADER, build, saved, shop
 
 
 def stored(shards, split=None):
-    found = records(shards, "**/graph/triplets-*.tar")
-    found = [r for r in found if split in (None, r["split"])]
-    return sorted((r["head"]["id"], r["relation"], r["tail"]["id"]) for r in found)
+    """Returns the stored triplets of one split, or of all, as head id, phrase and tail id."""
+    return sorted(
+        (record["head"]["id"], record["relation"], record["tail"]["id"])
+        for record in records(shards, "**/graph/triplets-*.tar")
+        if split in (None, record["split"])
+    )
 
 
 def test_ids_texts_images_and_pairs(clean):
@@ -95,54 +92,9 @@ def test_without_a_split_each_pair_falls_on_one_side(tmp_path):
     assert sum(map(len, sides)) == 200 and all(len(side) > 15 for side in sides)
 
 
-def test_a_description_that_ends_in_a_file_name_costs_no_fact(tmp_path):
-    entities = "id,name,description\na,logo pack,Our logo as a vector file named logo.svg\n"
-    shards = build(shop(tmp_path / "in", ONE_FACT, entities), tmp_path / "shards", "--held-out=0")
-    assert facts(shards, "graph") == [("logo pack", "is", "b")]
-    assert [row["reason"] for row in rejects(shards)] == ["text_is_file_name"]
-
-
-def test_a_file_name_is_never_a_text(tmp_path):
-    names = ["a.jfif", "b.HEIC", "c.avif", "gone.webp", "scan.pdf", "raw.CR2", "x.jpg?w=9", "e.png"]
-    table = saved([HEADER, *((name, "shows", "a barn") for name in names)])
-    graph = shop(tmp_path / "in", table, "id,text\ne.png,\n")
-    pillow_heif.register_heif_opener()
-    for name, kind in zip(
-        names, ["JPEG", "HEIF", "AVIF", None, None, "TIFF", None, "PNG"], strict=True
-    ):
-        if kind:
-            write(graph / name, encoded(Image.new("RGB", (64, 64), "red"), kind))
-    shards = build(graph, tmp_path / "shards", "--held-out=0")
-    found = records(shards, "graph/triplets-*")
-    assert sorted(r["head"]["id"][6:] for r in found) == ["a.jfif", "b.HEIC", "c.avif", "e.png"]
-    for record in found:
-        assert not record["head"]["texts"] and pixels(record["members"]["0.jpg"])[9, 9, 0] > 240
-    assert report(shards, "graph")["rejected"] == {"image_missing": 3, "format_not_supported": 1}
-
-
-@pytest.mark.parametrize("archive", ["", "photos.zip", "photos.tgz"])
-@pytest.mark.parametrize("start", ["C:\\Users\\me\\pics\\", "/home/me/pics/", "file:///old/"])
-def test_paths_of_another_machine_work_with_images(clean, tmp_path, start, archive):
-    images = shop(tmp_path / "photos")
-    if archive:
-        images = write(tmp_path / archive, pack(archive, contents(images)))
-    rows = [(id, text, path and start + path) for id, text, path in ENTITIES]
-    entities = write(tmp_path / "in/entities.csv", saved([("id", "text", "image"), *rows]))
-    write(tmp_path / "in/facts.csv", saved([HEADER, *FACTS]))
-    shards = build(entities.parent, tmp_path / "shards", "--held-out=0", f"--images={images}")
-    assert contents(shards, "**/*.tar") == contents(clean, "**/*.tar")
-
-
-def test_evaluation_knows_the_graphs_images_by_their_bytes(clean, tmp_path):
-    train.main([f"--shards={clean}", f"--output={tmp_path}/run", "--backbone=tiny", "--steps=1"])
-    table = write(shop(tmp_path) / "t.csv", "image,text\ntable.jpg,a table\n")
-    flags = ["retrieval", f"--data={table}", f"--checkpoint={tmp_path}/run"]
-    assert "was trained on the images of all 1" in refusal(evaluate.main, flags)
-
-
 def test_wn18rr_keeps_its_official_split(real_data, tmp_path):
     folder = real_data / "wn18rr"
-    found = records(build(folder, tmp_path), "**/graph/triplets-*.tar")
+    triplets = records(build(folder, tmp_path), "**/graph/triplets-*.tar")
     phrases, texts = (
         dict(line.split("\t") for line in (folder / f"{name}2text.txt").read_text().splitlines())
         for name in ("relation", "entity")
@@ -154,24 +106,24 @@ def test_wn18rr_keeps_its_official_split(real_data, tmp_path):
     )
     assert expected == Counter(
         (r["split"], r["head"]["id"], r["relation"], r["tail"]["id"], *r["tail"]["texts"])
-        for r in found
+        for r in triplets
     )
 
 
 def test_ckbc_is_read_in_its_own_order(real_data, tmp_path):
     folder = real_data / "conceptnet/ckbc_100k"
-    found = report(build(folder, tmp_path, "--columns", "relation", "head", "tail"), "graph")
+    summary = report(build(folder, tmp_path, "--columns", "relation", "head", "tail"), "graph")
     rows = {
         tuple(" ".join(c.split()) for c in line.split("\t"))
         for line in (folder / "train.txt").read_text().splitlines()
     }
-    assert found["counts"]["triplets"] == sum(head != tail for _, head, tail in rows)
-    assert found["by_relation"]["used for"] == sum(r == "UsedFor" and h != t for r, h, t in rows)
+    assert summary["counts"]["triplets"] == sum(head != tail for _, head, tail in rows)
+    assert summary["by_relation"]["used for"] == sum(r == "UsedFor" and h != t for r, h, t in rows)
 
 
 @pytest.mark.slow
 def test_the_guide_runs_as_written(tmp_path, monkeypatch, capsys):
-    """With the tiny model and a few steps, on a synthetic shop."""
+    """Runs each block of docs/own-graph.md, with the tiny model, three steps and noise images."""
     blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/own-graph.md").read_text(), re.DOTALL)
     monkeypatch.chdir(tmp_path)
     products, table = (text for kind, text in blocks if kind == "csv")
@@ -181,7 +133,8 @@ def test_the_guide_runs_as_written(tmp_path, monkeypatch, capsys):
         write(tmp_path / f"shop/photos/{name}", encoded(Image.effect_noise((50, 50), 50)))
     lines = "".join(text for kind, text in blocks if kind == "sh").replace("\\\n", "").splitlines()
     for _, *words in map(shlex.split, lines):
-        words += ["--backbone=tiny", "--steps=3"] * ("trainer.train" in words)
+        if "trainer.train" in words:
+            words += ["--backbone=tiny", "--steps=3"]
         result = subprocess.run([sys.executable, *words], capture_output=True, text=True)
         assert result.returncode == 0, result.stderr
     exec(next(text for kind, text in blocks if kind == "python"), {})

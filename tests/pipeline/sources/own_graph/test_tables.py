@@ -15,6 +15,7 @@ GEPHI = "Source,Target,Type,Id,Label,timeset\nheron,carp,Directed,0,eats,\n"
 UNKNOWN_HEADER = (
     "Ding,Art,Wert\ntea,colour,red\nrice,colour,white\ntea,home,hills\nrice,home,plain\n"
 )
+SHUFFLED_FACTS = [(t.upper(), "x", f" {h} ", r) for h, r, t in reversed(FACTS)]
 KNOWN_FACTS = ["rice colour white", "rice home plain", "tea colour red", "tea home hills"]
 
 
@@ -22,13 +23,11 @@ KNOWN_FACTS = ["rice colour white", "rice home plain", "tea colour red", "tea ho
     "table",
     [
         "\ufeff" + saved([("Subject", "Predicate", "Object"), *FACTS, ("", "", "")], ";", "\r\n"),
-        "Our products\n\n" + saved([("Tail", "note", "Head", "Relation")] + [
-            (t.upper(), "x", f" {h} ", r) for h, r, t in FACTS[::-1]
-        ], "\t"),
+        "Our products\n\n" + saved([("Tail", "note", "Head", "Relation"), *SHUFFLED_FACTS], "\t"),
         saved(FACTS, quoting=csv.QUOTE_ALL),
         "Our products,,\n" + saved(FACTS),
     ],
-)  # fmt: skip
+)
 def test_tables_as_spreadsheets_save_them_give_the_same_shards(clean, tmp_path, table):
     entities = saved([("Picture", "SKU", "Title"), *((p, id, t) for id, t, p in ENTITIES)], ";")
     graph = shop(tmp_path / "in", table, entities.replace("sub/rug", "Sub\\Rug"))
@@ -53,6 +52,9 @@ def test_parquet_and_tables_named_by_flags_give_the_same_shards(clean, tmp_path)
         ("g.csv", UNKNOWN_HEADER, [], "--columns head=HEADING"),
         ("g.csv", UNKNOWN_HEADER, IN_ORDER, "may be a header or a fact"),
         ("g.csv", "item,relation,thing\na,is,b\n", IN_ORDER, "'head=item'"),
+        ("g.csv", "Ding,Art,Wert\na,is,b\nc,has,d\n", IN_ORDER, "may be a header or a fact"),
+        ("g.csv", "a,is,b,1\nc,is,d,1\n", IN_ORDER, "give it just 3 columns"),
+        ("g.csv", "source,target,type,kind\na,b,is,x\n", [], "'type', or 'kind'"),
         ("g.csv", GEPHI, [], "'Type' and 'Label'"),
         ("g.csv", "Source,Target,Type\na,b,Directed\n", [], "relation could be"),
         ("g.csv", "item,relation,thing,start,end\na,is,b,1,2\n", [], "'start', or 'item'"),
@@ -66,6 +68,7 @@ def test_parquet_and_tables_named_by_flags_give_the_same_shards(clean, tmp_path)
         ("g.csv", ONE_FACT, ["--columns", "head", "tail"], "--columns must name"),
         ("g.csv", ONE_FACT, ["--columns", "haed=x"], "must be ROLE=HEADING"),
         ("g.csv", ONE_FACT, ["--columns", "id=SKU"], "no table has id"),
+        ("g.csv", ONE_FACT, ["--columns", "phrase=x"], "no table has phrase"),
         ("g.csv", ONE_FACT, ["--entities=nowhere.csv"], "--entities nowhere.csv does not exist"),
         ("g.csv", ONE_FACT, [f"--images={ROOT}/docs"], "no table names an image"),
     ],
@@ -84,6 +87,7 @@ def test_what_is_ambiguous_is_refused_with_its_cause(tmp_path, name, text, flags
         (UNKNOWN_HEADER, [*IN_ORDER, "--no-header"], sorted([*KNOWN_FACTS, "ding art wert"])),
         ("subject,predicate,object,source\na,is,b,wiki\n", [], ["a is b"]),
         ("source,target,relation,note\na,b,is,x\n", [], ["a is b"]),
+        ("id,source,target,type\n0,a,b,is\n", [], ["a is b"]),
         (",start,end,type,weight\n0,a,b,is,1\n", [], ["a is b"]),
         (ONE_FACT + "\ufeffHead,Relation,Tail\nc,is,d\n", [], ["a is b", "c is d"]),
         ("<Elm_Bay>\t<isIn>\t<North_Mark>\n", IN_ORDER, ["elm bay is in north mark"]),
@@ -100,14 +104,16 @@ def test_a_flag_or_a_known_header_says_which_column_is_which(tmp_path, text, fla
 @pytest.mark.slow
 def test_a_table_written_in_any_ordinary_way_gives_the_same_shards(clean, tmp_path_factory, data):
     def written(header, rows):
+        """Returns the table with a column of remarks, in a drawn order, case and dialect."""
         columns = data.draw(st.permutations(range(4)))
         case = data.draw(st.sampled_from([str, str.upper, str.title, " {} ".format]))
         rows = [(*row, "x; y") for row in rows] + [("",) * 4] * data.draw(st.integers(0, 2))
         rows = [(*map(case, header), "remark"), *data.draw(st.permutations(rows))]
+        end = data.draw(st.sampled_from(["\n", "\r\n", "\r"]))
         text = saved(
             [[row[n] for n in columns] for row in rows],
             data.draw(st.sampled_from(",;\t|")),
-            end := data.draw(st.sampled_from(["\n", "\r\n", "\r"])),
+            end,
             quoting=data.draw(st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])),
         )
         above = data.draw(
@@ -162,6 +168,15 @@ def test_three_bare_files_are_a_benchmark_only_with_the_relation_in_the_middle(t
 )
 def test_an_entity_table_is_not_guessed_at_either(tmp_path, entities, cause):
     assert cause in refusal(build, shop(tmp_path / "in", ONE_FACT, entities), tmp_path / "shards")
+
+
+def test_the_test_file_is_read_as_the_training_file_is_unless_it_looks_headed(tmp_path):
+    write(tmp_path / "in/train.csv", "a,is,b\nc,is,d\n")
+    write(tmp_path / "in/test.csv", "x,has,y\n")
+    shards = build(tmp_path / "in", tmp_path / "shards", *IN_ORDER)
+    assert report(shards, "graph")["counts"]["test"] == 1
+    write(tmp_path / "in/test.csv", "item,link,thing\nx,has,y\n")
+    assert "may be a header" in refusal(build, tmp_path / "in", tmp_path / "again", *IN_ORDER)
 
 
 def test_a_table_of_relations_with_no_rows_is_refused(tmp_path):
