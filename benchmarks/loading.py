@@ -19,9 +19,9 @@ from build import OUTPUT, WORK, build
 from measure import measure
 
 from schemas.shard_reader import ShardReader
-from trainer.engine.loader import load
+from trainer.engine.loader import load_batches
 from trainer.model.backbones import start_model
-from trainer.pretraining.setup import PretrainBatches
+from trainer.pretraining.collate import make_batch
 from trainer.pretraining.stream import Stream
 
 WARM_UP = 8  # batches
@@ -37,17 +37,21 @@ def main(old_webdataset: Path, batch_size: int = 64, batches: int = 100, workers
 
     shards = ShardReader(str(OUTPUT))
     model = start_model("ViT-B-32", None, shards.manifest.relations)
-    prepare = partial(PretrainBatches(Stream(shards, batch_size, seed=0), model), piece=0, pieces=1)
+    stream = Stream(shards, batch_size, seed=0)
+    loader = load_batches(
+        partial(make_batch, stream, model.packer, model.config.relations),
+        range(WARM_UP + batches),
+        workers,
+        torch.device("cpu"),
+    )
     start, images = 0.0, 0
-    for step, batch in enumerate(
-        load(prepare, range(WARM_UP + batches), workers, torch.device("cpu"))
-    ):
+    for step, batch in enumerate(loader):
         images += len(batch.inputs.towers.images)
         if step < WARM_UP:
             start, images = time.perf_counter(), 0
         ours = images / (time.perf_counter() - start)
-    figures = {"images_per_second": round(ours), "peer_images_per_second": round(theirs)}
-    print(json.dumps({**figures, "ratio": round(ours / theirs, 2)}))
+    metrics = {"images_per_second": round(ours), "peer_images_per_second": round(theirs)}
+    print(json.dumps({**metrics, "ratio": round(ours / theirs, 2)}))
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ from trainer.pretraining.collate import PretrainBatch, collate
 from trainer.pretraining.objective import Pretraining
 from trainer.pretraining.samples import SampledEntity, SubgraphSample, TripletSample
 
-# The least and the most tokens of a text, with its two marks. None is an image.
+# The least and the most tokens of a text, with its start and end tokens. None is an image.
 CONCEPT, RELATION, CAPTION, GLOSS = (3, 6), (3, 5), (9, 19), (8, 40)
 FORMS = [(14, None, None), (7, CONCEPT, CONCEPT), (3, None, GLOSS), (8, None, CAPTION)]
 RELATIONS = 82
@@ -57,11 +57,11 @@ def random_entity(lengths: tuple[int, int] | None) -> SampledEntity:
 
 
 def random_batch(size: int, model: KnowledgeClip) -> PretrainBatch:
-    phrases = model.config.relations
+    relations = model.config.relations
     samples = [
         TripletSample(
             random_entity(head),
-            random.choice(phrases),
+            random.choice(relations),
             random_entity(tail),
             distilled=tail is CAPTION or n % 4 == 0,
             is_pair=tail is CAPTION,
@@ -69,12 +69,12 @@ def random_batch(size: int, model: KnowledgeClip) -> PretrainBatch:
         for number, head, tail in FORMS
         for n in range(number * size // 32)
     ]
-    edges = tuple(Edge(node, phrases[0], (node - 1) // 2) for node in range(1, 8))
+    edges = tuple(Edge(node, relations[0], (node - 1) // 2) for node in range(1, 8))
     graphs = [
         SubgraphSample(number, [random_entity(kind) for _ in range(8)], edges)
         for number, kind in enumerate([None, CONCEPT] * (size // 32))
     ]
-    return collate(samples, graphs, model.packer, {p: n for n, p in enumerate(phrases)})
+    return collate(samples, graphs, model.packer, relations)
 
 
 def time_step(
@@ -127,21 +127,21 @@ def main(
             backbone, batch_size, steps, RuntimeConfig(precision, compile=compile)
         )
         rate = round(batch_size / seconds, 2)
-        figures = {"step_seconds": round(seconds, 4), "triplets_per_second": rate}
-        figures |= {"tflop": round(tflop, 2)} if tflop else {}
+        metrics = {"step_seconds": round(seconds, 4), "triplets_per_second": rate}
+        metrics |= {"tflop": round(tflop, 2)} if tflop else {}
     else:
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in setup.items()]
         peer = measure([sys.executable, against, *flags])
         ours = measure([sys.executable, __file__, *flags, *["--compile"] * compile])
         peer_seconds, seconds = (json.loads(run.output)["step_seconds"] for run in (peer, ours))
-        figures = {
+        metrics = {
             **json.loads(ours.output),
             "peer_step_seconds": peer_seconds,
             "ratio": round(peer_seconds / seconds, 2),
             "peak_gb": ours.peak_gb,
             "peer_peak_gb": peer.peak_gb,
         }
-    print(json.dumps({**setup, "device": device.type, **figures}))
+    print(json.dumps({**setup, "device": device.type, **metrics}))
 
 
 if __name__ == "__main__":

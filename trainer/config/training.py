@@ -1,4 +1,4 @@
-"""The flags that pre-training and fine-tuning share. No torch here, so that --help is quick."""
+"""The flags of pre-training and fine-tuning. It imports no torch, so that --help is quick."""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
@@ -13,32 +13,32 @@ from trainer.config.tasks import TaskData, TaskName
 
 @dataclass(frozen=True)
 class Recipe:
-    """What decides the result. A run resumes only with the same recipe."""
+    """The settings that decide the result. A run resumes only if they are the same."""
 
     steps: int = 1000
     """Optimizer steps."""
     batch_size: int = 32
     """Samples in a step, over all ranks."""
     seed: int = 0
-    """Decides the new layers' start, the order of the data and every draw."""
+    """Seeds the new layers' weights, the order of the data and every random draw."""
     tower_lr: float | None = None
     """Peak learning rate of CLIP's towers. By default 1e-5, or 1e-3 with --backbone tiny."""
     new_lr: float | None = None
-    """Peak learning rate of the other layers. By default 1e-4; 2e-3 with --fusion small;
-    1e-3 with --backbone tiny."""
+    """Peak learning rate of the other layers.
+    By default 1e-4, or 2e-3 with --fusion small, or 1e-3 with --backbone tiny."""
     warmup_steps: int | None = None
-    """Before the cosine decay. By default a tenth of the steps, and 2,000 at most."""
+    """Linear warm-up before the cosine decay. By default a tenth of the steps, 2,000 at most."""
     weight_decay: float = 0.05
-    """AdamW's, on matrices only."""
+    """AdamW's weight decay, which applies to matrices only."""
     max_grad_norm: float = 5.0
     """Gradients are clipped to this norm."""
     drop_path: float = 0.1
-    """How often a fusion layer's branch skips a sequence."""
+    """Stochastic depth: the probability that a sequence skips a branch of a fusion layer."""
     freeze: Literal["none", "image", "text", "both"] = "none"
     """Towers that do not train. With both, a CPU encodes each entity only once."""
     fusion: Literal["full", "small"] | None = None
-    """By default full, or the starting checkpoint's. small is one narrow layer, which can
-    move the embedding of a lone image or text only a little."""
+    """The size of the fusion Transformer. By default full, or the starting checkpoint's.
+    small is one narrow layer, which can move a single image's or text's embedding only a little."""
 
     def __post_init__(self) -> None:
         require_at_least(self, 1, "steps", "batch_size")
@@ -53,12 +53,12 @@ class Recipe:
 
 @dataclass(frozen=True)
 class RuntimeConfig:
-    """How the work is done. These may change when a run resumes."""
+    """The settings for speed, memory, logs and saving. They may change when a run resumes."""
 
     precision: Precision = "auto"
-    """auto is bf16 where the processor multiplies it natively, else fp32. Weights stay fp32."""
+    """auto is bf16 if the processor supports it natively, else fp32. Weights stay fp32."""
     micro_batch_size: int | None = None
-    """Samples that a rank holds at once. The gradients stay those of the whole batch."""
+    """Samples that a rank runs at once. The gradients stay those of the whole batch (GradCache)."""
     recompute_activations: bool = False
     """Activation checkpointing: less memory for about a third more time."""
     compile: bool = False
@@ -70,7 +70,7 @@ class RuntimeConfig:
     save_every: int = 1000
     """Steps between checkpoints. The last step is always saved."""
     save_minutes: float = 30
-    """Also save after this long."""
+    """Also save when this many minutes have passed since the last checkpoint."""
     keep: int = 2
     """How many checkpoints to keep."""
 
@@ -81,61 +81,67 @@ class RuntimeConfig:
 
 @dataclass(frozen=True)
 class LossWeights:
-    """A weight of 0 turns a loss off."""
+    """The weight of each pre-training loss. A weight of 0 turns a loss off."""
 
     e2e_weight: float = 1.0
-    """Y(h,r,-) against Y(-,-,t)."""
+    """Entity to entity (E2E): match a head and a relation with their tail."""
     e2r_weight: float = 1.0
-    """The relation, from R(h,-,t)."""
+    """Entity to relation (E2R): classify the relation between a head and a tail."""
     g2e_weight: float = 1.0
-    """A node against the messages from its subgraph."""
+    """Graph to entity (G2E): match the messages from a node's subgraph with the node."""
     kd_weight: float = 1.0
-    """Distillation from the starting CLIP. It is off without pretrained weights."""
+    """Knowledge distillation (KD): stay near the starting CLIP, or tiny's fixed random weights.
+    Any other backbone has no teacher with --pretrained none, and then KD is off."""
 
     def __post_init__(self) -> None:
         require_at_least(self, 0, *vars(self))
         require(any(vars(self).values()), "At least one loss needs a weight above 0.")
 
 
-@dataclass(frozen=True)
-class PretrainConfig:
-    shards: str
-    """The output of pipeline.build."""
+@dataclass(frozen=True, kw_only=True)
+class RunConfig:
+    """The flags that pre-training and fine-tuning share."""
+
     output: str
     """Where checkpoints and logs go."""
+    clip: BackboneConfig = field(default_factory=BackboneConfig)
+    recipe: Recipe = field(default_factory=Recipe)
+    runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
+
+
+@dataclass(frozen=True)
+class PretrainConfig(RunConfig):
+    """The flags of trainer.train."""
+
+    shards: str
+    """The output of pipeline.build."""
     init: Annotated[str | None, tyro.conf.arg(aliases=["--checkpoint"])] = None
     """Start from this checkpoint instead of CLIP. Its relation classes are matched by phrase."""
     evaluate_every: int = 1000
-    """Steps between scores on the held-out dev triplets. The first and last are always scored."""
+    """Steps between evaluations on the dev triplets. There is always one at the start and end."""
     reverse: bool = False
-    """Ask half of the graph's triplets from tail to head, so that heads can be ranked too."""
-    clip: BackboneConfig = field(default_factory=BackboneConfig)
-    recipe: Recipe = field(default_factory=Recipe)
+    """Train on half of the graph's triplets from tail to head, so that heads can be ranked too."""
     weights: LossWeights = field(default_factory=LossWeights)
-    runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
 
     def __post_init__(self) -> None:
         size = self.recipe.batch_size
         require(size % 4 == 0, f"--batch-size {size} is not a multiple of 4: a quarter is pairs.")
-        require(self.evaluate_every >= 1, "--evaluate-every must be at least 1.")
+        require_at_least(self, 1, "evaluate_every")
 
 
 @dataclass(frozen=True)
-class FinetuneConfig:
+class FinetuneConfig(RunConfig):
+    """The flags of trainer.finetune."""
+
     name: tyro.conf.Positional[TaskName]
     """The task."""
     data: TaskData
-    output: str
-    """Where checkpoints and logs go."""
     checkpoint: str | None = None
     """A run, a checkpoint or an export to start from. Without it, plain CLIP."""
     labels_per_step: int = 256
-    """Of many classes or answers, a step contrasts the batch's own and others up to this many."""
-    clip: BackboneConfig = field(default_factory=BackboneConfig)
-    recipe: Recipe = field(default_factory=Recipe)
-    runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
+    """A step contrasts the batch's own classes or answers, and random others up to this many."""
 
     def __post_init__(self) -> None:
-        require(self.labels_per_step >= 2, "--labels-per-step must be at least 2.")
+        require_at_least(self, 2, "labels_per_step")
         self.data.check_use_with(self.name)
         refuse_ignored(self, {"labels_per_step": ["vqa", "classification"]}, [self.name])

@@ -1,35 +1,38 @@
-"""Keeps a run within its device's memory, and says what to change when it is not."""
+"""Keeps a run within its device's memory, and says what to change when it does not fit."""
 
 import os
 import resource
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import torch
-from torch import nn
 
 from schemas.errors import UserError
 from trainer.config.training import RuntimeConfig
 from trainer.engine.ranks import World
 
-LARGE_MODEL, SMALL_DEVICE = 400e6, 36 * 2**30  # weights; bytes
+LARGE_MODEL_PARAMETERS = 400e6
+SMALL_DEVICE_BYTES = 36 * 2**30
 SMALL_MICRO_BATCH = 8
 
 
 def capacity(world: World) -> int:
+    """Returns the bytes that this rank may use: its GPU's, or its share of the machine's RAM."""
     if world.device.type == "cuda":
         return torch.cuda.get_device_properties(world.device).total_memory
-    ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // ranks
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // world.local_size
 
 
-def fit(runtime: RuntimeConfig, model: nn.Module, world: World) -> RuntimeConfig:
-    """ViT-L/14 needs about 1.4 GB a triplet, so on a small device it starts with a small piece."""
-    is_large = sum(weight.numel() for weight in model.parameters()) > LARGE_MODEL
-    if runtime.micro_batch_size or not is_large or capacity(world) > SMALL_DEVICE:
+def fit_to_device(runtime: RuntimeConfig, model: torch.nn.Module, world: World) -> RuntimeConfig:
+    """Turns on micro-batches and activation checkpointing for a large model on a small device.
+
+    ViT-L/14 needs about 1.4 GB for each triplet. A micro-batch size from the user is left alone.
+    """
+    is_large = sum(weight.numel() for weight in model.parameters()) > LARGE_MODEL_PARAMETERS
+    if runtime.micro_batch_size or not is_large or capacity(world) > SMALL_DEVICE_BYTES:
         return runtime
     world.say(
         f"To fit this device: --micro-batch-size {SMALL_MICRO_BATCH} --recompute-activations."
@@ -38,9 +41,12 @@ def fit(runtime: RuntimeConfig, model: nn.Module, world: World) -> RuntimeConfig
 
 
 @contextmanager
-def guard(world: World) -> Iterator[None]:
+def report_out_of_memory(world: World) -> Iterator[None]:
+    """Turns a failed allocation, on a GPU or a CPU, into a message that names the flags to use."""
     try:
-        with _refusing_beyond(capacity(world) if world.device.type == "cpu" else None):
+        with ExitStack() as stack:
+            if world.device.type == "cpu" and sys.platform == "linux":
+                _limit_allocations(capacity(world), stack)
             yield
     except (RuntimeError, MemoryError) as error:
         on_cpu = isinstance(error, MemoryError) or "can't allocate memory" in str(error)
@@ -52,18 +58,15 @@ def guard(world: World) -> Iterator[None]:
         ) from error
 
 
-@contextmanager
-def _refusing_beyond(limit: int | None) -> Iterator[None]:
-    """Linux grants memory that it lacks, and later kills the process without a word."""
-    if limit is None or sys.platform != "linux":
-        yield
-        return
-    earlier = resource.getrlimit(resource.RLIMIT_DATA)
-    if earlier[0] == resource.RLIM_INFINITY:
+def _limit_allocations(limit: int, stack: ExitStack) -> None:
+    """Makes allocations beyond `limit` bytes fail until `stack` closes, unless a limit is set.
+
+    Otherwise Linux grants memory that it does not have, and later kills the process silently.
+    """
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    if soft == resource.RLIM_INFINITY:
+        # Pages that are granted but untouched count towards the limit, though they use no memory.
         _, resident, _, _, _, granted, _ = map(int, Path("/proc/self/statm").read_text().split())
         untouched = max(granted - resident, 0) * os.sysconf("SC_PAGE_SIZE")
-        resource.setrlimit(resource.RLIMIT_DATA, (limit + untouched, earlier[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_DATA, earlier)
+        resource.setrlimit(resource.RLIMIT_DATA, (limit + untouched, hard))
+        stack.callback(resource.setrlimit, resource.RLIMIT_DATA, (soft, hard))

@@ -1,130 +1,151 @@
-"""Shows and logs a run's progress. Figures wait on the device, and are fetched once a second."""
+"""Reports a run's metrics: in metrics.jsonl and held_out.jsonl, on stderr and in TensorBoard."""
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from datetime import timedelta
-from typing import Any, Self
+from typing import Any
 
 import torch
-from torch import Tensor
 
 from schemas.errors import require
 from schemas.io import storage
 from schemas.runtime.console import progress, say
 from trainer.engine.jsonl_writer import JsonlWriter
+from trainer.engine.objective import Metrics, TrainSpec
 from trainer.engine.run import Run
 
 FLUSH_SECONDS = 1.0
 MAX_SKIPPED_IN_A_ROW = 5
-SHOWN = ("loss", "e2e", "e2r", "g2e", "kd")
 
 
 class MetricsLogger(ExitStack):
-    """Every rank has one, so that all stop together. Only the first writes."""
+    """Collects each step's metrics, and writes them out about once a second.
 
-    def __init__(self, run: Run, details: Callable[[int], dict[str, Any]]) -> None:
+    Until then they stay on the device, because reading one waits for the GPU. Only the main rank
+    writes, but every rank has a logger, so that all stop together if the run diverges.
+    """
+
+    def __init__(self, run: Run, spec: TrainSpec) -> None:
         super().__init__()
-        self._run, self._details = run, details
-        self._pending: dict[int, dict[str, Tensor]] = {}
-        self._waited, self._skipped, self._since = 0.0, 0, time.monotonic()
-        self._journals: dict[str, JsonlWriter] = {}
-        self._board: Any = None
-
-    def __enter__(self) -> Self:
-        if self._run.world.is_main:
-            self._update = self.enter_context(progress("steps"))
-            if self._run.runtime.tensorboard:
+        self._run = run
+        self._spec = spec
+        self._pending: dict[int, Metrics] = {}  # by step, since the last flush
+        self._data_wait_seconds = 0.0  # since the last flush
+        self._skipped_in_a_row = 0
+        self._writers: dict[str, JsonlWriter] = {}  # by file name
+        self._tensorboard: Any = None
+        if run.world.is_main:
+            run.folder.write_record()  # which marks the logs as this run's
+            if run.config.runtime.tensorboard:
                 from torch.utils.tensorboard import SummaryWriter
 
-                folder = storage.join(self._run.url, "tensorboard")
-                board = SummaryWriter(folder, purge_step=self._run.first_step + 1)
-                self._board = self.enter_context(board)
-        return self
+                folder = storage.join(run.config.output, "tensorboard")
+                self._tensorboard = self.enter_context(
+                    SummaryWriter(folder, purge_step=run.first_step + 1)
+                )
+            self._update_progress_bar = self.enter_context(progress("steps"))
 
-    def timed(self, batches: Iterable[Any]) -> Iterator[Any]:
-        """Counts the time spent waiting for data."""
-        self._since = asked = time.monotonic()
+    def time_loading(self, batches: Iterable[Any]) -> Iterator[Any]:
+        """Starts the clock and yields the batches, adding up the time spent waiting for them."""
+        self._flushed_at = asked_at = time.monotonic()
         for batch in batches:
-            self._waited += time.monotonic() - asked
+            self._data_wait_seconds += time.monotonic() - asked_at
             yield batch
-            asked = time.monotonic()
+            asked_at = time.monotonic()
 
-    def record(self, step: int, figures: dict[str, Tensor]) -> None:
-        self._pending[step] = figures
+    def record(self, step: int, metrics: Metrics) -> None:
+        self._pending[step] = metrics
 
-    def is_due(self) -> bool:
-        return time.monotonic() - self._since > FLUSH_SECONDS
+    def flush_is_due(self) -> bool:
+        return time.monotonic() - self._flushed_at > FLUSH_SECONDS
 
     def flush(self) -> None:
-        steps, recipe = list(self._pending), self._run.recipe
-        names = list(self._pending[steps[0]])
-        values = torch.stack([x for row in self._pending.values() for x in row.values()]).tolist()
-        seconds = (time.monotonic() - self._since) / len(steps)
-        rows = [
-            {
-                "step": step,
-                **dict(zip(names, values[at * len(names) : (at + 1) * len(names)], strict=True)),
-                "triplets_per_second": round(recipe.batch_size / seconds, 2),
-                "data_wait_seconds": round(self._waited / len(steps), 4),
-                "seconds_left": round((recipe.steps - step) * seconds),
-                **self._details(step),
-            }
-            for at, step in enumerate(steps)
-        ]
-        self._pending, self._waited, self._since = {}, 0.0, time.monotonic()
+        """Writes out the recorded steps, and stops the run if it has diverged."""
+        rows = self._pending_rows()
+        self._pending.clear()
+        self._data_wait_seconds = 0.0
+        self._flushed_at = time.monotonic()
         if self._run.world.is_main:
-            self._journal("metrics").append(rows)
-            self._show(rows[-1])
-            for row in rows:
-                self._chart("train", row["step"], row)
+            self._append("metrics.jsonl", rows)
+            self._show_progress(rows[-1])
         for row in rows:
+            if self._tensorboard:
+                self._add_scalars("train", row["step"], row)
             self._check_finite(row)
 
-    def held_out(self, step: int, rows: list[dict[str, Any]]) -> None:
-        self._journal("held_out").append([{"step": step, **row} for row in rows])
+    def log_held_out(self, step: int, rows: list[dict[str, Any]]) -> None:
+        """Writes out the held-out metrics, which have one row for each source."""
+        self._append("held_out.jsonl", [{"step": step, **row} for row in rows])
         for row in rows:
-            self._chart(f"held_out/{row['source']}", step, row)
-            figures = (
-                f"{k} {v:.3f}" if isinstance(v, float) else f"{k} {v}" for k, v in row.items()
+            if self._tensorboard:
+                self._add_scalars(f"held_out/{row['source']}", step, row)
+            fields = (
+                f"{name} {value:.3f}" if isinstance(value, float) else f"{name} {value}"
+                for name, value in row.items()
             )
-            say(f"Held out, step {step}: {', '.join(figures)}")
-        self._since = time.monotonic()
+            say(f"Held out, step {step}: {', '.join(fields)}")
+        self._flushed_at = time.monotonic()  # evaluation does not count against training speed
 
-    def publish(self) -> None:
-        for journal in self._journals.values():
-            journal.publish()
+    def upload(self) -> None:
+        """Copies the logs to the output folder, if that is in an object store."""
+        for writer in self._writers.values():
+            writer.upload()
 
-    def _journal(self, name: str) -> JsonlWriter:
-        if name not in self._journals:
-            last_step = self._run.first_step if self._run.resumed else -1
-            self._journals[name] = JsonlWriter(
-                storage.join(self._run.url, f"{name}.jsonl"), last_step
+    def _pending_rows(self) -> list[dict[str, Any]]:
+        """Returns a log row for each recorded step. All values leave the device in one copy."""
+        recipe = self._run.config.recipe
+        table = torch.stack([torch.stack([*row.values()]) for row in self._pending.values()]).cpu()
+        seconds_per_step = (time.monotonic() - self._flushed_at) / len(table)  # after that GPU sync
+        return [
+            {
+                "step": step,
+                **dict(zip(metrics, values, strict=True)),
+                "triplets_per_second": round(recipe.batch_size / seconds_per_step, 2),
+                "data_wait_seconds": round(self._data_wait_seconds / len(table), 4),
+                "seconds_left": round((recipe.steps - step) * seconds_per_step),
+                **self._spec.data_progress(step),
+            }
+            for (step, metrics), values in zip(self._pending.items(), table.tolist(), strict=True)
+        ]
+
+    def _append(self, name: str, rows: list[dict[str, Any]]) -> None:
+        """Appends to a log, which is opened on first use. A new run keeps none of its old lines."""
+        if name not in self._writers:
+            self._writers[name] = JsonlWriter(
+                storage.join(self._run.config.output, name),
+                last_step=self._run.first_step if self._run.resumed_from else -1,
             )
-        return self._journals[name]
+        self._writers[name].append(rows)
 
-    def _chart(self, group: str, step: int, row: dict[str, Any]) -> None:
-        for name, value in row.items() if self._board else ():
+    def _add_scalars(self, group: str, step: int, row: dict[str, Any]) -> None:
+        """Adds a row's numbers to TensorBoard. A nested dict becomes a subgroup."""
+        for name, value in row.items():
             if isinstance(value, dict):
-                self._chart(f"{group}/{name}", step, value)
+                self._add_scalars(f"{group}/{name}", step, value)
             elif name != "step" and not isinstance(value, str):
-                self._board.add_scalar(f"{group}/{name}", value, step)
+                self._tensorboard.add_scalar(f"{group}/{name}", value, step)
 
-    def _show(self, row: dict[str, Any]) -> None:
-        losses = " ".join(f"{name} {row[name]:.3f}" for name in SHOWN if name in row)
-        pace = f"{row['triplets_per_second']:,.1f} triplets/s"
-        left = timedelta(seconds=row["seconds_left"])
-        self._update(row["step"], self._run.recipe.steps, f"{losses}, {pace}, {left} left")
+    def _show_progress(self, row: dict[str, Any]) -> None:
+        names = ("loss", *self._spec.objective.loss_weights)
+        losses = " ".join(f"{name} {row[name]:.3f}" for name in names)
+        self._update_progress_bar(
+            row["step"],
+            self._run.config.recipe.steps,
+            f"{losses}, {row['triplets_per_second']:,.1f} triplets/s, "
+            f"{timedelta(seconds=row['seconds_left'])} left",
+        )
 
     def _check_finite(self, row: dict[str, Any]) -> None:
+        """Reports a step that the optimizer skipped, and stops the run after several in a row."""
         if math.isfinite(row["loss"] + row["grad_norm"]):
-            self._skipped = 0
+            self._skipped_in_a_row = 0
             return
-        self._skipped += 1
+        self._skipped_in_a_row += 1
         self._run.world.say(f"Step {row['step']} changed no weight: it was not finite.")
         require(
-            self._skipped < MAX_SKIPPED_IN_A_ROW,
-            f"the loss or its gradient was not finite for {self._skipped} steps in a row, up to "
-            f"step {row['step']}. Start again with lower --tower-lr and --new-lr.",
+            self._skipped_in_a_row < MAX_SKIPPED_IN_A_ROW,
+            f"the loss or its gradient was not finite for {self._skipped_in_a_row} steps in a row, "
+            f"up to step {row['step']}. Start again with lower --tower-lr and --new-lr.",
         )

@@ -1,4 +1,4 @@
-"""A training run's folder: whether it starts afresh or resumes, and what it saves."""
+"""A training run's output folder: whether the run is new or resumes, and what it saves there."""
 
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -12,84 +12,85 @@ from schemas.io.locks import writer_lock
 from trainer.checkpoint import checkpoints
 from trainer.checkpoint.loading import LoadedModel, load_with_history
 from trainer.checkpoint.run_folder import RunFolder
-from trainer.config.model import BackboneConfig
-from trainer.config.training import Recipe, RuntimeConfig
+from trainer.config.training import RunConfig
 from trainer.engine.ranks import World
 
 
 class Run(ExitStack):
-    """While it is entered, its first rank is the only writer of the folder."""
+    """A context in which the main rank is the only writer of the output folder."""
 
-    def __init__(
-        self, url: str, recipe: Recipe, runtime: RuntimeConfig, world: World, **identity: Any
-    ) -> None:
-        """`identity` is what else must be as it was for a run to resume, by flag name."""
+    def __init__(self, config: RunConfig, world: World, settings: dict[str, Any]) -> None:
+        """`settings` holds, by flag name, what a resumed run must repeat besides its recipe."""
         super().__init__()
-        self.url, self.recipe, self.runtime, self.world = url, recipe, runtime, world
-        settings = identity | asdict(recipe) | {"fusion": recipe.fusion or "full"}
+        self.config = config
+        self.world = world
+        settings = settings | asdict(config.recipe) | {"fusion": config.recipe.fusion or "full"}
+        # Through JSON and back, so that they compare equal to the settings in a checkpoint.
         self._settings = msgspec.json.decode(msgspec.json.encode(settings))
-        self.resumed: str | None = None
-        self.first_step = 0
+        self.resumed_from: str | None = None  # the folder of the last checkpoint
+        self.first_step = 0  # the steps that were done before this process started
 
     def __enter__(self) -> Self:
-        faults = []
+        """Opens the folder on the main rank, and tells every rank the outcome, even an error."""
+        error_message = None
         try:
             if self.world.is_main:
-                self._check_lock = self.enter_context(writer_lock(self.url))
-                self._find_first_step()
-                steps = range(self.first_step + 1, self.recipe.steps + 1)
-                if steps:
-                    self._folder = RunFolder(self.url, self._settings, steps)
+                self._open_folder()
         except Exception as error:
             self.close()
             if not is_user_error(error):
                 raise
-            faults.append(str(error))
-        of_each_rank = self.world.all_gather_object([(faults, self.resumed, self.first_step)])
-        faults, self.resumed, self.first_step = of_each_rank[0]
-        require(not faults, "".join(faults))
-        torch.manual_seed(self.recipe.seed)
+            error_message = str(error)
+        by_rank = self.world.all_gather_object(
+            [(error_message, self.resumed_from, self.first_step)]
+        )
+        error_message, self.resumed_from, self.first_step = by_rank[0]
+        require(error_message is None, str(error_message))
+        torch.manual_seed(self.config.recipe.seed)
         return self
 
-    def _find_first_step(self) -> None:
-        url, recipe, world = self.url, self.recipe, self.world
-        self.resumed = checkpoints.latest(url)
-        if self.resumed:
-            earlier = checkpoints.read_metadata(self.resumed)
-            changes = earlier.changes_in(self._settings)
+    def _open_folder(self) -> None:
+        """Locks the folder and finds the checkpoint to resume from. Another run's is refused."""
+        url = self.config.output
+        self._check_lock = self.enter_context(writer_lock(url))
+        self.resumed_from = checkpoints.latest(url)
+        if self.resumed_from:
+            metadata = checkpoints.read_metadata(self.resumed_from)
+            changes = metadata.changes_in(self._settings)
             require(
                 not changes,
                 f"{url} holds another run: {'; '.join(changes)}. "
                 "Repeat its command to resume it, or choose another --output.",
             )
-            self.first_step = earlier.step
-            world.say(
-                f"{url} has finished its {recipe.steps} steps."
+            self.first_step = metadata.step
+            self.world.say(
+                f"{url} has finished its {metadata.step} steps."
                 if self.finished
-                else f"Resuming after step {earlier.step}."
+                else f"Resuming after step {metadata.step}."
             )
+        if coming_steps := range(self.first_step + 1, self.config.recipe.steps + 1):
+            self.folder = RunFolder(url, self._settings, coming_steps)
 
     @property
     def finished(self) -> bool:
-        return self.first_step == self.recipe.steps
+        return self.first_step == self.config.recipe.steps
 
-    def start(self, checkpoint: str | None, backbone: BackboneConfig) -> LoadedModel:
-        """The model to train: this run's own if it resumes, else the given one, else CLIP."""
-        if self.resumed:
-            return load_with_history(self.resumed)
-        return load_with_history(checkpoint, backbone, self.recipe.fusion)
+    def load_model(self, checkpoint: str | None) -> LoadedModel:
+        """Returns the model to train: the run's own if it resumes, else `checkpoint`, else CLIP."""
+        if self.resumed_from:
+            return load_with_history(self.resumed_from)
+        return load_with_history(checkpoint, self.config.clip, self.config.recipe.fusion)
 
-    def begin(self) -> None:
-        """Marks the folder as this run's, just before the first line of a log."""
-        if self.world.is_main:
-            self._folder.write_record()
-
-    def save(self, step: int, trained: LoadedModel, optimizer: torch.optim.Optimizer) -> None:
-        model, version = trained.model, checkpoints.FORMAT_VERSION
-        history = trained.tasks, trained.unlisted_data
-        about = checkpoints.CheckpointMetadata(
-            version, step, model.config, self._settings, *history
+    def save(self, step: int, loaded: LoadedModel, optimizer: torch.optim.Optimizer) -> None:
+        """Saves a checkpoint, and removes the run's older ones beyond --keep."""
+        metadata = checkpoints.CheckpointMetadata(
+            format_version=checkpoints.FORMAT_VERSION,
+            step=step,
+            model=loaded.model.config,
+            run=self._settings,
+            tasks=loaded.tasks,
+            unlisted_data=loaded.unlisted_data,
         )
         self._check_lock()
-        with self._folder.saving(step, self.runtime.keep) as folder:
-            checkpoints.save(folder, about, model, optimizer, trained.seen)
+        with self.folder.saving(step, self.config.runtime.keep) as folder:
+            checkpoints.save(folder, metadata, loaded.model, optimizer, loaded.seen)

@@ -1,34 +1,45 @@
-"""Which record stands at each position of an endless, shuffled stream. Resuming is a seek."""
+"""Maps each position in an endless, shuffled stream of data to a record.
 
+The answer depends on the position alone, so a resumed run needs no saved state, and every rank and
+worker can find its own records.
+"""
+
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from schemas.runtime.hashing import permutation, stable_hash
 
-RUN = 8  # neighbours that stay together, so that one range read fetches them
-
 
 class EpochSampler:
-    """Goes over some numbers again and again, each pass in another order."""
+    """Goes through some record numbers again and again, in another order in each epoch.
 
-    def __init__(self, ranges: Sequence[range], *salt: object, run: int = RUN) -> None:
-        self._ranges, self._salt, self._run = ranges, salt, run
+    It shuffles blocks of `block_size` neighbouring records, so that one range read fetches a block.
+    """
+
+    def __init__(self, ranges: Sequence[range], *salt: object, block_size: int = 8) -> None:
+        self._ranges = ranges
+        self._salt = salt
+        self._block_size = block_size
         self.size = sum(map(len, ranges))
-        self._pass, self._order = -1, np.empty(0, np.int64)
+        self._orders: dict[int, np.ndarray] = {}  # by epoch; only the latest is kept
 
     def __getitem__(self, position: int) -> int:
-        number, place = divmod(position, self.size)
-        if number != self._pass:
-            self._pass, self._order = number, self._shuffled(number)
-        return int(self._order[place])
+        """Returns the number of the record at this position."""
+        epoch, index = divmod(position, self.size)
+        if epoch not in self._orders:
+            self._orders = {epoch: self._shuffle(epoch)}
+        return int(self._orders[epoch][index])
 
-    def _shuffled(self, number: int) -> np.ndarray:
-        records = np.concatenate([np.arange(r.start, r.stop) for r in self._ranges])
-        shift = stable_hash(*self._salt, number) % self._run  # other neighbours on each pass
-        runs = permutation(-(-(self.size + shift) // self._run), *self._salt, number)
-        places = (runs[:, None] * self._run + np.arange(self._run) - shift).ravel()
-        return records[places[(places >= 0) & (places < self.size)]]
+    def _shuffle(self, epoch: int) -> np.ndarray:
+        """Returns all record numbers, in the order of this epoch."""
+        records = np.concatenate([np.arange(span.start, span.stop) for span in self._ranges])
+        # The blocks start at another offset in each epoch, which gives a record other neighbours.
+        offset = stable_hash(*self._salt, epoch) % self._block_size
+        blocks = permutation(math.ceil((self.size + offset) / self._block_size), *self._salt, epoch)
+        indices = blocks[:, None] * self._block_size + np.arange(self._block_size) - offset
+        return records[indices[(indices >= 0) & (indices < self.size)]]
 
 
 class SourceMixture:
@@ -37,19 +48,22 @@ class SourceMixture:
     def __init__(self, weights: Mapping[str, int]) -> None:
         self._weights = weights
 
-    def taken(self, count: int) -> dict[str, int]:
-        """How many of the first `count` positions each source has."""
-        taken, remaining = {}, sum(self._weights.values())
+    def counts(self, positions: int) -> dict[str, int]:
+        """Returns how many of the stream's first `positions` go to each source."""
+        counts = {}
+        remaining_weight = sum(self._weights.values())
         for source, weight in self._weights.items():
-            taken[source] = count * weight // remaining
-            count, remaining = count - taken[source], remaining - weight
-        return taken
+            counts[source] = positions * weight // remaining_weight
+            positions -= counts[source]
+            remaining_weight -= weight
+        return counts
 
     def __getitem__(self, position: int) -> tuple[str, int]:
-        """The source at this position, and the position within that source."""
-        before, after = self.taken(position), self.taken(position + 1)
-        return next((source, at) for source, at in before.items() if after[source] > at)
+        """Returns the source at this position, and the position within that source's stream."""
+        before, after = self.counts(position), self.counts(position + 1)
+        return next((source, count) for source, count in before.items() if after[source] > count)
 
 
-def even_share(total: int, piece: int, pieces: int) -> range:
-    return range(total * piece // pieces, total * (piece + 1) // pieces)
+def even_share(total: int, index: int, count: int) -> range:
+    """Cuts `range(total)` into `count` nearly equal shares, and returns share `index`."""
+    return range(total * index // count, total * (index + 1) // count)

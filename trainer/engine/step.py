@@ -1,132 +1,118 @@
-"""One optimizer step, with the gradients of the whole global batch however it is divided."""
+"""One optimizer step, with the gradients of the whole global batch however that is divided."""
 
-import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 from schemas.runtime import allocator
 from schemas.runtime.hashing import stable_hash
 from trainer.config.training import Recipe, RuntimeConfig
 from trainer.engine.device import autocast
-from trainer.engine.objective import Features, Objective
+from trainer.engine.objective import Features, Metrics, Objective
+from trainer.engine.optimizer import build_optimizer, freeze_towers, learning_rate_factor
 from trainer.engine.ranks import World
-from trainer.model.knowledge_clip import KnowledgeClip
 
 
 class TrainStep:
+    """Prepares an objective's model for training. Each call then takes one optimizer step."""
+
     def __init__(
         self, objective: Objective, recipe: Recipe, runtime: RuntimeConfig, world: World
     ) -> None:
-        self.objective, self.recipe, self.world = objective.to(world.device), recipe, world
+        self.objective = objective.to(world.device)
+        self._recipe = recipe
+        self._world = world
         self._precision = runtime.precision
         if world.device.type == "cpu":
             allocator.reuse_everything()
         model = objective.model.train()
         model.fusion.drop_path = recipe.drop_path
-        _freeze(model, recipe.freeze)
+        freeze_towers(model, recipe.freeze)
         if runtime.recompute_activations:
             model.recompute_activations()
         if runtime.compile:
             model.compile_blocks()
-        self.optimizer = _optimizer(model, recipe)
-        self._trained = [weight for weight in model.parameters() if weight.requires_grad]
-        self._module: Any = objective
-        if world.size > 1:  # a rank with no images leaves the image tower unused
-            self._module = DistributedDataParallel(
-                objective, find_unused_parameters=True, broadcast_buffers=False
+        self.optimizer = build_optimizer(model, recipe)
+        self._trainable = [weight for weight in model.parameters() if weight.requires_grad]
+        self._ddp: Any = objective  # a single rank needs no wrapper
+        if world.size > 1:
+            self._ddp = nn.parallel.DistributedDataParallel(
+                objective,
+                find_unused_parameters=True,  # a rank with no images leaves the image tower unused
+                broadcast_buffers=False,
             )
 
-    def __call__(self, step: int, pieces: Sequence[Any]) -> dict[str, Tensor]:
-        """Steps count from 0. Nothing here waits for the device."""
-        figures = self.backward(step, pieces)
-        norm = nn.utils.get_total_norm([w.grad for w in self._trained if w.grad is not None])
-        factor = learning_rate_factor(step, self.recipe)
+    def __call__(self, step: int, micro_batches: Sequence[Any]) -> Metrics:
+        """Takes a step on this rank's micro-batches, and returns the global batch's metrics.
+
+        Steps count from 0. Nothing here waits for the GPU.
+        """
+        metrics = self.backward(step, micro_batches)
+        grad_norm = nn.utils.get_total_norm(
+            [weight.grad for weight in self._trainable if weight.grad is not None]
+        )
         for group in self.optimizer.param_groups:
-            group["lr"] = group["peak_lr"] * factor
-        # Fused AdamW reads these two, as it does for GradScaler: it divides the gradients by one,
-        # which clips them for free, and leaves weights and moments alone if the other is set.
+            group["lr"] = group["peak_lr"] * learning_rate_factor(step, self._recipe)
+        # Fused AdamW reads these two attributes, which GradScaler normally sets. It divides the
+        # gradients by `grad_scale`, which clips them at no cost. If `found_inf` is set, it leaves
+        # the weights and the optimizer state alone.
         vars(self.optimizer).update(
-            grad_scale=(norm / self.recipe.max_grad_norm).clamp(min=1),
-            found_inf=(~(norm + figures["loss"]).isfinite()).float(),
+            grad_scale=(grad_norm / self._recipe.max_grad_norm).clamp(min=1),
+            found_inf=(grad_norm + metrics["loss"]).isfinite().logical_not().float(),
         )
         self.optimizer.step()
         self.optimizer.zero_grad()
         self.objective.model.cap_scale()
-        return figures | {"grad_norm": norm}
+        return metrics | {"grad_norm": grad_norm}
 
-    def backward(self, step: int, pieces: Sequence[Any]) -> dict[str, Tensor]:
-        """Features first, then the loss's gradient to them, then that gradient through the model.
+    def backward(self, step: int, micro_batches: Sequence[Any]) -> Metrics:
+        """Leaves the global batch's gradients in the parameters, and returns its metrics.
 
-        With several pieces, the first pass keeps no activations and each piece runs again.
+        A contrastive loss needs all features at once, so plain gradient accumulation would change
+        it. This is GradCache (Gao et al. 2021), which holds one micro-batch's activations at a
+        time and runs each micro-batch twice. A single micro-batch keeps its graph and runs once.
         """
-        once = len(pieces) == 1
-        with torch.set_grad_enabled(once):
-            module = self._module if once else self.objective
-            found = [self._features(module, step, *item) for item in enumerate(pieces)]
-        leaves = [
+        # First pass: compute the features, and cache them as leaves of a new graph.
+        is_single = len(micro_batches) == 1
+        with torch.set_grad_enabled(is_single):
+            first_pass = [
+                self._forward(self._ddp if is_single else self.objective, step, index, batch)
+                for index, batch in enumerate(micro_batches)
+            ]
+        cached = [
             {name: x.detach().requires_grad_(x.is_floating_point()) for name, x in features.items()}
-            for features in found
+            for features in first_pass
         ]
-        own = {name: torch.cat([piece[name] for piece in leaves]) for name in leaves[0]}
-        figures = self.objective.losses(self.world.gather(own))
-        (figures["loss"] * self.world.size).backward()  # DDP averages what should be summed
 
-        for number, piece in enumerate(pieces):
-            accumulate = self.world.size > 1 and number < len(pieces) - 1
-            with self._module.no_sync() if accumulate else nullcontext():
-                features = found[0] if once else self._features(self._module, step, number, piece)
-                names = [name for name, x in features.items() if x.requires_grad]
-                gradients = [_gradient(leaves[number][name]) for name in names]
-                torch.autograd.backward([features[name] for name in names], gradients)
-        return {name: value.detach() for name, value in figures.items()}
+        # Compute the loss of the global batch, and its gradient to the cached features.
+        local = {name: torch.cat([features[name] for features in cached]) for name in cached[0]}
+        metrics = self.objective.losses(self._world.all_gather_rows(local))
+        # Each rank's gradient is one term of a sum, but DDP averages them.
+        (metrics["loss"] * self._world.size).backward()
 
-    def _features(self, module: nn.Module, step: int, number: int, piece: Any) -> Features:
-        # The same drop path on a piece's second run, and after a resume.
-        torch.default_generator.manual_seed(
-            stable_hash(self.recipe.seed, step, self.world.rank, number)
-        )
-        with autocast(self._precision, self.world.device):
-            return module(piece)
+        # Second pass: carry each micro-batch's cached gradients back through the model.
+        for index, batch in enumerate(micro_batches):
+            delay_sync = self._world.size > 1 and index < len(micro_batches) - 1
+            with self._ddp.no_sync() if delay_sync else nullcontext():
+                features = (
+                    first_pass[0] if is_single else self._forward(self._ddp, step, index, batch)
+                )
+                outputs = {name: x for name, x in features.items() if x.requires_grad}
+                gradients = [_gradient_or_zero(cached[index][name]) for name in outputs]
+                torch.autograd.backward(list(outputs.values()), gradients)
+        return {name: value.detach() for name, value in metrics.items()}
 
-
-def _gradient(leaf: Tensor) -> Tensor:
-    return torch.zeros_like(leaf) if leaf.grad is None else leaf.grad
-
-
-def learning_rate_factor(step: int, recipe: Recipe) -> float:
-    """A linear warm-up, then a cosine that would reach zero one step after the last."""
-    warmup = min(recipe.steps // 10, 2000) if recipe.warmup_steps is None else recipe.warmup_steps
-    if step < warmup:
-        return (step + 1) / warmup
-    return (1 + math.cos(math.pi * (step - warmup) / (recipe.steps - warmup))) / 2
+    def _forward(self, module: nn.Module, step: int, index: int, batch: Any) -> Features:
+        """Runs a micro-batch, seeded so that a second pass or a resume draws the same drop path."""
+        seed = stable_hash(self._recipe.seed, step, self._world.rank, index)
+        torch.default_generator.manual_seed(seed)
+        with autocast(self._precision, self._world.device):
+            return module(batch)
 
 
-def _freeze(model: KnowledgeClip, towers: str) -> None:
-    for name, weight in model.towers.clip.named_parameters():
-        if towers in ("both", "image" if name.startswith("visual.") else "text"):
-            weight.requires_grad_(False)
-
-
-def _optimizer(model: KnowledgeClip, recipe: Recipe) -> torch.optim.AdamW:
-    config = model.config
-    defaults = 1e-5, 2e-3 if config.lone_radius else 1e-4  # unbounded, that wrecks what CLIP knows
-    defaults = (1e-3, 1e-3) if config.backbone == "tiny" else defaults
-    tower_lr = defaults[0] if recipe.tower_lr is None else recipe.tower_lr
-    new_lr = defaults[1] if recipe.new_lr is None else recipe.new_lr
-    groups: dict[tuple[float, float], list[tuple[str, Tensor]]] = {}
-    for name, weight in model.named_parameters():
-        if weight.requires_grad:
-            rate = tower_lr if name.startswith("towers.") else new_lr
-            decay = recipe.weight_decay if weight.ndim > 1 else 0.0
-            groups.setdefault((rate, decay), []).append((name, weight))
-    return torch.optim.AdamW(
-        [{"params": w, "peak_lr": lr, "weight_decay": decay} for (lr, decay), w in groups.items()],
-        betas=(0.9, 0.98),  # CLIP's
-        eps=1e-6,
-        fused=True,
-    )
+def _gradient_or_zero(feature: Tensor) -> Tensor:
+    """Returns zeros for a feature that no loss used, as DDP still waits for its parameters."""
+    return torch.zeros_like(feature) if feature.grad is None else feature.grad

@@ -1,38 +1,55 @@
-"""The fine-tuning objective: bring each query nearest to its right candidates."""
+"""The fine-tuning objective, which brings each query nearest to its right candidates."""
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
 
-from trainer.engine.objective import Features, Objective
+from trainer.engine.objective import Features, Metrics, Objective
 from trainer.finetuning.batches import FinetuneBatch
 from trainer.model.knowledge_clip import KnowledgeClip
 
 
 class FineTuning(Objective):
+    """The loss depends on `kind`, which is the task's `Matching.kind`.
+
+    - labels: cross-entropy over the candidates, with the credits as soft targets.
+    - gallery: the same in both directions, as in CLIP.
+    - graded: `cosent_loss` on each query's similarity to its one partner.
+    """
+
     def __init__(self, model: KnowledgeClip, kind: str) -> None:
         super().__init__()
-        self.model, self.kind = model, kind
+        self.model = model
+        self.kind = kind
 
     def forward(self, batch: FinetuneBatch) -> Features:
-        labels = {"right": batch.right.long(), "worth": batch.worth}
-        return self.model(batch.inputs) | labels | {"log_scale": self.model.log_scale.repeat(1)}
+        return self.model(batch.inputs) | {
+            "is_right": batch.is_right.long(),
+            "credit": batch.credit,
+            "log_scale": self.model.log_scale.repeat(1),  # as a row, since `losses` uses no weight
+        }
 
-    def losses(self, features: Features) -> dict[str, Tensor]:
-        scale, worth = features["log_scale"].mean().exp(), features["worth"].detach()
-        logits = scale * features["queries"] @ features["candidates"].T
+    def losses(self, features: Features) -> Metrics:
+        scale = features["log_scale"].mean().exp()
+        logits = scale * features["queries"] @ features["candidates"].T  # [queries, candidates]
+        credit = features["credit"].detach()
         if self.kind == "graded":
-            return {"loss": ordering_loss((logits * features["right"]).sum(1), worth.sum(1))}
-        loss = F.cross_entropy(logits, F.normalize(worth, p=1))
+            return {"loss": cosent_loss((logits * features["is_right"]).sum(1), credit.sum(1))}
+        loss = F.cross_entropy(logits, F.normalize(credit, p=1))
         if self.kind == "gallery":
-            loss = (loss + F.cross_entropy(logits.T, F.normalize(worth.T, p=1))) / 2
-        return {"loss": loss, "accuracy": worth.gather(1, logits.argmax(1, keepdim=True)).mean()}
+            loss = (loss + F.cross_entropy(logits.T, F.normalize(credit.T, p=1))) / 2
+        return {"loss": loss, "accuracy": credit.gather(1, logits.argmax(1, keepdim=True)).mean()}
 
 
-def ordering_loss(logits: Tensor, grades: Tensor) -> Tensor:
-    """CoSENT (Su 2022): of any two pairs, the better graded should be the more similar.
+def cosent_loss(logits: torch.Tensor, grades: torch.Tensor) -> torch.Tensor:
+    """Returns the CoSENT loss (Su 2022): of two pairs, the better graded should be more similar.
 
-    It asks nothing of the cosines' range, which for CLIP's texts is narrow.
+    It constrains only the order of the cosines, and not their range, which is narrow for CLIP's
+    texts.
+
+    Args:
+        logits: [pairs], the scaled cosine of each pair.
+        grades: [pairs], the true similarity of each pair.
     """
-    wrong_way = (logits[None] - logits[:, None]).masked_fill(grades[:, None] <= grades, -torch.inf)
-    return F.pad(wrong_way.flatten(), (1, 0)).logsumexp(0)
+    # [i, j] is how far pair j scores above pair i. It counts only where i has the better grade.
+    violations = (logits[None] - logits[:, None]).masked_fill(grades[:, None] <= grades, -torch.inf)
+    return F.pad(violations.flatten(), (1, 0)).logsumexp(0)  # log(1 + sum(exp(violations)))

@@ -1,7 +1,6 @@
-"""Joins a task, a model and the objective into a run."""
+"""Sets up a fine-tuning run from its flags: the task, the model and the objective."""
 
 import re
-from contextlib import ExitStack
 
 from schemas.errors import require
 from schemas.image_ids import ImageId
@@ -10,7 +9,8 @@ from schemas.io.files import File
 from schemas.runtime.hashing import stable_hash
 from schemas.seen_data import SeenData, example_hashes
 from trainer.config.training import FinetuneConfig
-from trainer.engine.loop import TrainSpec, train
+from trainer.engine.loop import train
+from trainer.engine.objective import TrainSpec
 from trainer.engine.ranks import join_world
 from trainer.engine.run import Run
 from trainer.finetuning.batches import FinetuneBatches
@@ -19,61 +19,73 @@ from trainer.tasks.task import Task
 from trainer.tasks.validation import cut_texts_note, read_task
 
 
-def _checksum_ids(file: File, task: Task) -> list[ImageId]:
-    """What stands for an image in a run's checksum of its data.
+def finetune(config: FinetuneConfig) -> None:
+    """Starts or resumes the run in `config.output`, and trains it to its last step."""
+    require(config.name != "sugarcrepe", "sugarcrepe is for evaluation only.")
+    with join_world() as world:
+        task, ids_by_file = read_task(config.name, config.data, True, world)  # the training split
+        with Run(config, world, _resume_settings(config, task)) as run:
+            if run.finished:
+                return
+            loaded = run.load_model(config.checkpoint)
 
-    Checkpoints store that checksum, so this must not change, or their runs could not resume.
+            # Checkpoints list what the model has seen, so that evaluation can detect leaks.
+            loaded.tasks = list(dict.fromkeys([*loaded.tasks, task.name]))
+            loaded.seen |= SeenData.of(
+                [image_id for ids in ids_by_file.values() for image_id in ids],
+                example_hashes(example.texts for example in task.examples if not example.file),
+            )
+
+            matching = task.training_matching()
+            batches = FinetuneBatches(
+                matching,
+                loaded.model.packer,
+                config.recipe.batch_size,
+                config.labels_per_step,
+                config.recipe.seed,
+            )
+            world.say(f"Fine-tuning {loaded.name} on {task.name}, {task.split}: {task.size()}.")
+            if unanswerable := len(matching.queries) - len(batches.answerable):
+                world.say(f"Left out {unanswerable:,} with no right answer among the candidates.")
+            if note := cut_texts_note(*loaded.model.packer.count_cut(task.parts([matching]))):
+                world.say(note)
+            spec = TrainSpec(FineTuning(loaded.model, matching.kind), batches, batches.progress)
+            train(run, loaded, spec)
+
+
+def _resume_settings(config: FinetuneConfig, task: Task) -> dict[str, object]:
+    """Returns what a resumed run must repeat besides its recipe, by flag name."""
+    examples = (
+        (example.texts, example.label, _checksum_ids(example.file, task) if example.file else None)
+        for example in task.examples
+    )
+    settings: dict[str, object] = {
+        "data": f"{config.name} with checksum {stable_hash(*examples):016x}",
+        "checkpoint": config.checkpoint,
+        **config.clip.identity(config.checkpoint),
+    }
+    if config.name == "classification":
+        names_file = config.data.class_names
+        settings |= {
+            "templates": config.data.templates,
+            "class_names": names_file,
+            "class_names_content": storage.sha256(names_file) if names_file else names_file,
+            "labels_per_step": config.labels_per_step,
+        }
+    elif config.name == "vqa":
+        settings |= {"answers": config.data.answers, "labels_per_step": config.labels_per_step}
+    return settings
+
+
+def _checksum_ids(file: File, task: Task) -> list[ImageId]:
+    """Returns what stands for an image in the data's checksum: its digest, and any id in its name.
+
+    Checkpoints store that checksum, so if this changed, their runs could not resume.
     """
     name = file.basename.lower()
     if coco := re.fullmatch(r"(?:coco_\w+_)?(0\d{11})\.(?:jpe?g|png)", name):
         return [task.digests[file], ("coco", int(coco[1]))]
-    number = re.fullmatch(r"(\d{1,18})\.jpe?g", name)
-    flickr = [("flickr", int(number[1]))] if number and int(number[1]) > 10**4 else []
-    return [task.digests[file], *flickr]
-
-
-def finetune(config: FinetuneConfig) -> None:
-    require(config.name != "sugarcrepe", "sugarcrepe is for evaluation only.")
-    with join_world() as world, ExitStack() as stack:
-        task, ids = read_task(config.name, config.data, True, world)
-        content = (
-            (e.texts, e.label, e.file and _checksum_ids(e.file, task)) for e in task.examples
-        )
-        identity: dict[str, object] = {
-            "data": f"{config.name} with checksum {stable_hash(*content):016x}",
-            "checkpoint": config.checkpoint,
-            **config.clip.identity(config.checkpoint),
-        }
-        if config.name == "classification":
-            names_content = config.data.class_names and storage.sha256(config.data.class_names)
-            identity |= {"templates": config.data.templates, "class_names": config.data.class_names}
-            identity |= {
-                "class_names_content": names_content,
-                "labels_per_step": config.labels_per_step,
-            }
-        elif config.name == "vqa":
-            identity |= {"answers": config.data.answers, "labels_per_step": config.labels_per_step}
-        run = stack.enter_context(
-            Run(config.output, config.recipe, config.runtime, world, **identity)
-        )
-        if run.finished:
-            return
-        trained = run.start(config.checkpoint, config.clip)
-        trained.tasks = list(dict.fromkeys([*trained.tasks, task.name]))
-        texts = example_hashes(example.texts for example in task.examples if not example.file)
-        trained.seen |= SeenData.of([id for found in ids.values() for id in found], texts)
-
-        matching, model = task.training_matching(), trained.model
-        batches = FinetuneBatches(
-            matching,
-            model.packer,
-            config.recipe.batch_size,
-            config.labels_per_step,
-            config.recipe.seed,
-        )
-        world.say(f"Fine-tuning {trained.name} on {task.name}, {task.split}: {task.size()}.")
-        if unanswerable := len(matching.queries) - len(batches.usable):
-            world.say(f"Left out {unanswerable:,} with no right answer among the candidates.")
-        if note := cut_texts_note(*model.packer.count_cut(task.parts([matching]))):
-            world.say(note)
-        train(run, trained, TrainSpec(FineTuning(model, matching.kind), batches, batches.progress))
+    flickr = re.fullmatch(r"(\d{1,18})\.jpe?g", name)
+    if flickr and int(flickr[1]) > 10**4:
+        return [task.digests[file], ("flickr", int(flickr[1]))]
+    return [task.digests[file]]

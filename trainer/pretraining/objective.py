@@ -1,71 +1,81 @@
-"""The pre-training objective: E2E + E2R + G2E + KD."""
+"""The pre-training objective: it runs the model on a batch, and adds up the weighted losses."""
 
 import torch
-from torch import Tensor
 
 from trainer.config.training import LossWeights
-from trainer.engine.objective import Features, Objective
+from trainer.engine.objective import Features, Metrics, Objective
 from trainer.model.knowledge_clip import KnowledgeClip
 from trainer.model.towers import Towers
 from trainer.pretraining import losses
 from trainer.pretraining.collate import PretrainBatch
-from trainer.pretraining.losses import Ends
 
 
 class Pretraining(Objective):
+    """E2E + E2R + G2E + KD. The package's docstring explains them, and how to add a loss."""
+
     def __init__(self, model: KnowledgeClip, teacher: Towers | None, weights: LossWeights) -> None:
+        """`teacher` is for KD, which is 0 without one. Frozen towers may be their own teacher."""
         super().__init__()
-        self.model, self.weights = model, weights
-        self.teacher = teacher and teacher.requires_grad_(False)
+        self.model = model
+        self.teacher = None if teacher is None else teacher.requires_grad_(False)
+        self.loss_weights = {
+            flag.removesuffix("_weight"): weight for flag, weight in vars(weights).items()
+        }
 
     def forward(self, batch: PretrainBatch) -> Features:
-        model = self.model
-        encoded = model.encode(batch.inputs.towers)
-        answers = model.fuse(encoded, batch.inputs.fusion)
-        gates = model.gate(answers.pop("edges")).float().sigmoid()[:, 0]
-        features = {
-            "relation_logits": model.relation_logits(answers.pop("links")),
-            "graph_features": losses.graph_features(answers["nodes"], gates, batch.walks),
-            "log_scale": model.log_scale.repeat(1),
-        }
-        if self.teacher is model.towers:
-            features["teacher"] = encoded.embeddings[batch.taught.student_rows]
-        elif self.teacher is not None:
-            taught = batch.taught
-            inputs = taught.texts._replace(images=batch.inputs.towers.images[taught.images])
-            with torch.no_grad():
-                features["teacher"] = self.teacher(inputs, keep_tokens=False).embeddings[
-                    taught.rows
-                ]
-        return answers | features | batch.labels
+        """Returns the Y of the queries that `collate` named, and its labels.
 
-    def losses(self, features: Features) -> dict[str, Tensor]:
-        scale, relations = features["log_scale"].mean().exp(), features["relations"]
-        queries = Ends(features["queries"], features["head_identities"])
-        tails = Ends(features["tails"], features["tail_identities"])
-        nodes = Ends(features["nodes"], features["node_identities"])
-        rivals = Ends(features["rivals"], features["rival_identities"])
-        misses = Ends(features["near_misses"], features["near_miss_identities"])
-        logits = features["relation_logits"]
+        It adds what else needs weights: E2R's logits, G2E's features and the teacher's embeddings.
+        """
+        encoded = self.model.encode(batch.inputs.towers)
+        features = self.model.fuse(encoded, batch.inputs.fusion)
+        gates = self.model.gate(features.pop("edge_r")).float().sigmoid()[:, 0]
+        features["relation_logits"] = self.model.relation_logits(features.pop("triplet_r"))
+        features["graph_features"] = losses.graph_features(features["nodes"], gates, batch.walks)
+        features["log_scale"] = self.model.log_scale.repeat(1)  # as `losses` may use no weight
+        if self.teacher is self.model.towers:
+            features["teacher"] = encoded.embeddings[batch.teacher.student_rows]
+        elif self.teacher is not None:
+            inputs = batch.teacher.texts._replace(
+                images=batch.inputs.towers.images[batch.teacher.image_rows]
+            )
+            with torch.no_grad():
+                targets = self.teacher(inputs, keep_tokens=False).embeddings
+            features["teacher"] = targets[batch.teacher.teacher_rows]
+        return features | batch.labels
+
+    def losses(self, features: Features) -> Metrics:
+        def entities(y: str, identities: str) -> losses.Entities:
+            return losses.Entities(features[y], *features[identities].unbind(1))
+
+        scale = features["log_scale"].mean().exp()  # each micro-batch gave a copy
+        tails = entities("tails", "tail_identities")
         terms = {
             "e2e": losses.e2e(
-                queries, relations, features["negated"], tails, rivals, misses, scale
+                queries=entities("queries", "head_identities"),
+                tails=tails,
+                relations=features["relations"],
+                negated=features["negated"],
+                extra_negatives=entities("extra_negatives", "extra_negative_identities"),
+                hard_negatives=entities("hard_negatives", "hard_negative_identities"),
+                scale=scale,
             ),
-            "e2r": losses.e2r(logits, relations),
+            "e2r": losses.e2r(features["relation_logits"], features["relations"]),
             "g2e": losses.g2e(
-                features["graph_features"], nodes, features["subgraphs"], tails, scale
+                features["graph_features"],
+                nodes=entities("nodes", "node_identities"),
+                subgraphs=features["node_subgraphs"],
+                tails=tails,
+                scale=scale,
             ),
-            "kd": self._distillation(features),
+            "kd": self._kd(features),
         }
-        weighted = [term * getattr(self.weights, f"{name}_weight") for name, term in terms.items()]
-        accuracy = (logits.argmax(1) == relations).float().mean()
-        loss = torch.stack(weighted).sum()
-        return {"loss": loss, **terms, "relation_accuracy": accuracy, "scale": scale}
+        loss = torch.stack([term * self.loss_weights[name] for name, term in terms.items()]).sum()
+        is_right = features["relation_logits"].argmax(1) == features["relations"]
+        return {"loss": loss, **terms, "relation_accuracy": is_right.float().mean(), "scale": scale}
 
-    def _distillation(self, features: Features) -> Tensor:
-        student = features["student"]
+    def _kd(self, features: Features) -> torch.Tensor:
         if self.teacher is None:
-            return student.new_zeros(())
-        teacher, scale = features["teacher"], self.teacher.clip.logit_scale.exp()
-        similarity = losses.kd_similarity(student, teacher, features["pair_ends"], scale)
-        return losses.kd_cosine(student, teacher) + similarity
+            return features["student"].new_zeros(())
+        scale = self.teacher.clip.logit_scale.exp()
+        return losses.kd(features["student"], features["teacher"], features["pair_roles"], scale)

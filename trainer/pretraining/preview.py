@@ -1,4 +1,4 @@
-"""Tells the user what the shards hold, before a run starts on them."""
+"""Describes the training data in words, so that the user can check it before a run starts."""
 
 from collections.abc import Iterator
 
@@ -6,17 +6,37 @@ from schemas.manifest import LONG_TEXTS
 from schemas.runtime.console import describe_item
 from schemas.shard_reader import ShardReader
 from trainer.model.packer import Packer
+from trainer.pretraining.stream import Stream
 from trainer.tasks.validation import cut_texts_note
 
 
-def account_of(build: ShardReader, packer: Packer) -> Iterator[str]:
-    counts = {name: report.counts for name, report in build.manifest.sources.items()}
-    sizes = (f"{c.triplets - c.dev - c.test:,} of {name}" for name, c in counts.items())
-    yield f"Reading {build.url}. Training triplets: {', '.join(sizes)}, such as:"
-    numbers = next(rows for shard, rows in build.shards() if shard.kind in ("triplets", "pairs"))
-    for _, (value, _) in build.read(numbers[:3]):
-        head, tail = (describe_item(e.texts, e.id if e.images else None) for e in value.entities)
-        yield f"  ({head}, {value.relations[0]}, {tail})"
-    if LONG_TEXTS in build.manifest.tables:
-        texts = build.table(LONG_TEXTS).read()["text"]
-        yield from filter(None, [cut_texts_note(*packer.count_cut(texts.to_pylist()))])
+def describe_data(reader: ShardReader, stream: Stream, packer: Packer) -> Iterator[str]:
+    """Yields lines about each source's size, three triplets, truncated texts and a batch's mix."""
+    sizes = (
+        f"{report.counts.triplets - report.counts.dev - report.counts.test:,} of {source}"
+        for source, report in reader.manifest.sources.items()
+    )
+    yield f"Reading {reader.url}. Training triplets: {', '.join(sizes)}, such as:"
+    first_shard = next(
+        numbers for shard, numbers in reader.shards() if shard.kind in ("triplets", "pairs")
+    )
+    for _key, record in reader.read(first_shard[:3]):
+        head, tail = (
+            describe_item(entity.texts, entity.id if entity.images else None)
+            for entity in record.value.entities
+        )
+        yield f"  ({head}, {record.value.relations[0]}, {tail})"
+    if LONG_TEXTS in reader.manifest.tables:
+        texts = reader.table(LONG_TEXTS).read()["text"].to_pylist()
+        if note := cut_texts_note(*packer.count_cut(texts)):
+            yield note
+
+    per_batch = stream.per_batch
+    yield (
+        f"A batch is {per_batch['triplets']} graph triplets, {per_batch['pairs']} pairs "
+        f"and {per_batch['subgraphs']} subgraphs."
+    )
+    if not per_batch["pairs"]:
+        yield "The shards hold no pairs, so graph triplets fill the batch."
+    if not per_batch["triplets"]:
+        yield "The shards hold no graph, so pairs fill the batch."

@@ -1,5 +1,6 @@
-"""The samples of each pre-training step: 75% graph triplets, 25% pairs, and some subgraphs."""
+"""Picks the samples of each pre-training step: 75% graph triplets, 25% pairs, and subgraphs."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
@@ -13,85 +14,103 @@ from trainer.pretraining.samples import SubgraphSample, TripletSample, draw_subg
 TRIPLETS_PER_SUBGRAPH = 16
 
 
-class _Part:
-    """All records of one kind, from every source, as one endless stream.
+class _RecordStream:
+    """The records of one kind from all sources, as an endless, shuffled stream.
 
-    Regions with phrases are among the triplets, as if they were a source of their own.
+    Regions with phrases are mixed in with the triplets, as a source called "phrases".
     """
 
-    def __init__(self, build: ShardReader, kind: RecordKind, seed: int) -> None:
-        self._build, self._salt = build, (seed, kind)
-        ranges, weights = defaultdict(list), Counter[str]()
-        for shard, numbers in build.shards():
-            if shard.kind == kind or (shard.kind, kind) == ("phrases", "triplets"):
-                source = shard.source if shard.kind == kind else "phrases"
+    def __init__(self, reader: ShardReader, kind: RecordKind, seed: int) -> None:
+        self._reader = reader
+        self._salt = (seed, kind)
+        ranges = defaultdict(list)
+        weights = Counter[str]()
+        for shard, numbers in reader.shards():
+            if shard.kind == kind or (shard.kind == "phrases" and kind == "triplets"):
+                source = "phrases" if shard.kind == "phrases" else shard.source
                 ranges[source].append(numbers)
                 weights[source] += shard.triplets or shard.records
-        self.passes = {
+        self.samplers = {
             source: EpochSampler(ranges[source], *self._salt, source) for source in ranges
         }
         self.mixture = SourceMixture(weights)
 
-    def read(self, first: int, places: range) -> Iterator[tuple[int, Record, int]]:
-        """Each position's record, with a hash for its draws. A source's neighbours are adjacent."""
-        found = sorted((*self.mixture[first + place], first + place) for place in places)
-        records = self._build.read(self.passes[source][at] for source, at, _ in found)
-        for (source, at, position), (_, record) in zip(found, records, strict=True):
-            yield position, record, stable_hash(*self._salt, source, at)
+    def read(self, start: int, offsets: range) -> Iterator[tuple[int, Record, int]]:
+        """Yields (position, record, draw) for the positions at these offsets from `start`.
+
+        They come source by source, so that neighbouring records share a range read.
+        """
+        slots = sorted((self.mixture[start + offset], start + offset) for offset in offsets)
+        records = self._reader.read(self.samplers[source][index] for (source, index), _ in slots)
+        for ((source, index), position), (_key, record) in zip(slots, records, strict=True):
+            yield position, record, stable_hash(*self._salt, source, index)
 
 
 class Stream:
+    """The samples of every step, which depend only on the shards, the seed and the step.
+
+    If the shards lack either graph triplets or pairs, the other kind fills the batch.
+    """
+
     def __init__(
         self,
-        build: ShardReader,
+        reader: ShardReader,
         batch_size: int,
         seed: int,
         subgraphs: bool = True,
         reverse: bool = False,
     ) -> None:
+        self._batch_size = batch_size
         self._reverse = reverse
         kinds: tuple[RecordKind, ...] = ("triplets", "pairs", "subgraphs")
-        self._parts = {kind: _Part(build, kind, seed) for kind in kinds}
-        has = {kind: bool(part.passes) for kind, part in self._parts.items()}
-        require(has["triplets"] or has["pairs"], f"{build.url} holds no training triplets.")
+        self._streams = {kind: _RecordStream(reader, kind, seed) for kind in kinds}
+        has = {kind: bool(stream.samplers) for kind, stream in self._streams.items()}
+        require(has["triplets"] or has["pairs"], f"{reader.url} holds no training triplets.")
         pairs = batch_size // 4 if has["triplets"] else batch_size
-        self.batch_size = batch_size
-        self.counts: dict[RecordKind, int] = {
-            "triplets": batch_size - pairs * has["pairs"],
-            "pairs": pairs * has["pairs"],
-            "subgraphs": -(-batch_size // TRIPLETS_PER_SUBGRAPH) * (has["subgraphs"] and subgraphs),
+        graphs = math.ceil(batch_size / TRIPLETS_PER_SUBGRAPH)
+        self.per_batch: dict[RecordKind, int] = {
+            "triplets": batch_size - pairs if has["pairs"] else batch_size,
+            "pairs": pairs if has["pairs"] else 0,
+            "subgraphs": graphs if has["subgraphs"] and subgraphs else 0,
         }
 
     def samples(
-        self, step: int, piece: int, pieces: int
+        self, step: int, index: int = 0, count: int = 1
     ) -> tuple[list[TripletSample], list[SubgraphSample]]:
-        """One of `pieces` even pieces of a step's global batch. Steps count from 0."""
-        whole = even_share(self.batch_size, piece, pieces)
+        """Returns micro-batch `index` of the `count` in the global batch of a step, from 0."""
+
+        def read(kind: RecordKind, offsets: range) -> Iterator[tuple[int, Record, int]]:
+            return self._streams[kind].read(step * self.per_batch[kind], offsets)
+
+        # The micro-batch has its proportion of the pairs, and graph triplets fill the rest.
+        rows = even_share(self._batch_size, index, count)
         pairs = range(
-            *(n * self.counts["pairs"] // self.batch_size for n in (whole.start, whole.stop))
+            rows.start * self.per_batch["pairs"] // self._batch_size,
+            rows.stop * self.per_batch["pairs"] // self._batch_size,
         )
-        triplets = range(whole.start - pairs.start, whole.stop - pairs.stop)
+        triplets = range(rows.start - pairs.start, rows.stop - pairs.stop)
 
-        def read(kind: RecordKind, places: range) -> Iterator[tuple[int, Record, int]]:
-            return self._parts[kind].read(step * self.counts[kind], places)
-
-        # The teacher sees the pairs, and a quarter of the triplets too: a graph's short texts
-        # would otherwise drift far from CLIP's, and a graph alone would have nothing to hold it.
+        # KD covers the pairs, and a quarter of the triplets too. Otherwise a graph's short texts
+        # would drift far from CLIP's embeddings, and a run without pairs would have no KD at all.
         samples = [
-            draw_triplet(record, draw, self._reverse)._replace(distilled=at % 4 == 0)
-            for at, record, draw in read("triplets", triplets)
+            draw_triplet(record, draw, self._reverse)._replace(distilled=position % 4 == 0)
+            for position, record, draw in read("triplets", triplets)
         ]
         samples += [draw_triplet(record, draw) for _, record, draw in read("pairs", pairs)]
-        subgraphs = read("subgraphs", even_share(self.counts["subgraphs"], piece, pieces))
-        return samples, [draw_subgraph(record, draw, at) for at, record, draw in subgraphs]
+        graphs = read("subgraphs", even_share(self.per_batch["subgraphs"], index, count))
+        return samples, [draw_subgraph(record, draw, position) for position, record, draw in graphs]
 
     def progress(self, steps: int) -> dict[str, dict[str, float]]:
-        """After so many steps: each source's triplets in the last one, and the passes over it."""
-        mix, passes = Counter[str](), dict[str, float]()
+        """Returns two fields of the log after this many steps, each by source.
+
+        "mix" counts the samples in the latest batch, and "passes" is the epochs done so far.
+        """
+        mix = Counter[str]()
+        passes: dict[str, float] = {}
         for kind in ("triplets", "pairs"):
-            part, count = self._parts[kind], self.counts[kind]
-            before = part.mixture.taken((steps - 1) * count)
-            for source, taken in part.mixture.taken(steps * count).items():
-                mix[source] += taken - before[source]
-                passes.setdefault(source, round(taken / part.passes[source].size, 4))
+            stream = self._streams[kind]
+            before = stream.mixture.counts((steps - 1) * self.per_batch[kind])
+            for source, total in stream.mixture.counts(steps * self.per_batch[kind]).items():
+                mix[source] += total - before[source]
+                passes.setdefault(source, round(total / stream.samplers[source].size, 4))
         return {"mix": dict(mix), "passes": passes}

@@ -1,4 +1,4 @@
-"""Each loss against loops over plain numbers, written from the method's description."""
+"""Checks each loss against plain loops, which were written from docs/method.md."""
 
 import math
 
@@ -21,11 +21,11 @@ from tests.support.reference import (
 from trainer.config.training import LossWeights
 from trainer.model.queries import Query
 from trainer.pretraining import losses
-from trainer.pretraining.collate import collate, identities
+from trainer.pretraining.collate import collate
 from trainer.pretraining.objective import Pretraining
 from trainer.pretraining.samples import SampledEntity, SubgraphSample, TripletSample
 
-CLASSES = {"is a": 0, "near": 1}
+CLASSES = ("is a", "near")
 TEACHER = stirred_model(seed=1)
 
 
@@ -44,7 +44,7 @@ TRIPLETS = st.lists(
     st.builds(
         TripletSample,
         ENTITY,
-        st.sampled_from(list(CLASSES)),
+        st.sampled_from(CLASSES),
         ENTITY,
         st.booleans(),
         st.just(False),
@@ -54,8 +54,8 @@ TRIPLETS = st.lists(
 )
 PHRASES = st.lists(
     st.builds(
-        lambda crop, words, misses, negated: TripletSample(
-            image(crop), "near", text(words), phrase=Phrase("any", words, misses, negated)
+        lambda region, words, hard_negatives, negated: TripletSample(
+            image(region), "near", text(words), phrase=Phrase("any", words, hard_negatives, negated)
         ),
         st.integers(2, 5),
         st.sampled_from(["grass", "not a dog", "red dog"]),
@@ -97,12 +97,12 @@ def expected_e2e(model, samples):
     def y(text):
         return y_and_r(model, [Query(tail=text)])[0][0]
 
-    def wrong(mine, candidate):
+    def is_negative(sample, candidate):
         known = any(
-            same(s.head, mine.head) and s.relation == mine.relation and same(s.tail, candidate)
+            same(s.head, sample.head) and s.relation == sample.relation and same(s.tail, candidate)
             for s in samples
         )
-        return not (known or same(mine.head, candidate) or negated(mine))
+        return not (known or same(sample.head, candidate) or negated(sample))
 
     def negated(sample):
         return sample.phrase and sample.phrase.negated
@@ -110,21 +110,23 @@ def expected_e2e(model, samples):
     candidates = [(s.tail, row) for s, row in zip(samples, t, strict=True) if not negated(s)]
     candidates += [(s.head, y(s.head.part)) for s in samples if is_text(s.head) and not s.is_pair]
     terms = []
-    for i, mine in enumerate(samples):
-        rivals = [
+    for i, sample in enumerate(samples):
+        negatives = [
             scale * q[i] @ row - math.log(entity.degree)
             for entity, row in candidates
-            if is_text(entity) == is_text(mine.tail) and wrong(mine, entity)
+            if is_text(entity) == is_text(sample.tail) and is_negative(sample, entity)
         ]
         for s in samples:
-            if s.phrase and s.head == mine.head and is_text(mine.tail):
-                rivals += [scale * q[i] @ y(miss) for miss in s.phrase.hard_negatives]
+            if s.phrase and s.head == sample.head and is_text(sample.tail):
+                negatives += [scale * q[i] @ y(false) for false in s.phrase.hard_negatives]
         right = scale * q[i] @ t[i]
-        terms.append(cross_entropy(right - math.log(mine.tail.degree), rivals))
+        terms.append(cross_entropy(right - math.log(sample.tail.degree), negatives))
         others = [
             scale * row @ t[i]
             for s, row in zip(samples, q, strict=True)
-            if is_text(s.head) == is_text(mine.head) and wrong(s, mine.tail) and not negated(mine)
+            if is_text(s.head) == is_text(sample.head)
+            and is_negative(s, sample.tail)
+            and not negated(sample)
         ]
         terms.append(cross_entropy(right, others))
     return mean(terms)
@@ -135,7 +137,10 @@ def expected_e2r(model, samples):
         y_and_r(model, [Query(s.head.part, None, s.tail.part) for s in samples])[1]
     )
     return mean(
-        [-row.softmax(0)[CLASSES[s.relation]].log() for row, s in zip(logits, samples, strict=True)]
+        [
+            -row.softmax(0)[CLASSES.index(s.relation)].log()
+            for row, s in zip(logits, samples, strict=True)
+        ]
     )
 
 
@@ -156,9 +161,9 @@ def expected_g2e(model, samples, graphs):
                 if other != node
             )
             feature = model.log_scale.exp() * feature / feature.norm()
-            rivals = [e for e in everyone if is_text(e) == is_text(node)]
-            rivals = [e for e in rivals if not any(same(e, own) for own in nodes)]
-            terms.append(cross_entropy(feature @ y[node], [feature @ y[e] for e in rivals]))
+            negatives = [e for e in everyone if is_text(e) == is_text(node)]
+            negatives = [e for e in negatives if not any(same(e, own) for own in nodes)]
+            terms.append(cross_entropy(feature @ y[node], [feature @ y[e] for e in negatives]))
     return mean(terms)
 
 
@@ -166,12 +171,12 @@ def expected_kd(model, pairs, others):
     images, texts = ([pair[end].part for pair in pairs] for end in (0, 1))
     queries = [Query(tail=p) if isinstance(p, str) else Query(p) for p in images + texts + others]
     ours = y_and_r(model, queries)[0]
-    taught = torch.stack([encode(TEACHER, part)[0] for part in images + texts + others]).detach()
-    loss = 20 * mean([1 - a @ b for a, b in zip(ours, taught, strict=True)])
+    teacher = torch.stack([encode(TEACHER, part)[0] for part in images + texts + others]).detach()
+    loss = 20 * mean([1 - a @ b for a, b in zip(ours, teacher, strict=True)])
     scale, count, terms = TEACHER.towers.clip.logit_scale.exp(), len(pairs), []
     for row in range(2 * count):
-        others = slice(count, 2 * count) if row < count else slice(count)
-        p, q = ((scale * x[others] @ x[row]).softmax(0) for x in (taught, ours))
+        across = slice(count, 2 * count) if row < count else slice(count)
+        p, q = ((scale * x[across] @ x[row]).softmax(0) for x in (teacher, ours))
         terms.append((p * (p / q).log()).sum())
     return loss + mean(terms)
 
@@ -183,14 +188,9 @@ def test_the_objective_equals_the_plain_calculation(triplets, phrases, subgraphs
     pairs = [(image(10 + n), text(f"caption {n}")) for n in range(3 * has_pairs)]
     triplets[0] = triplets[0]._replace(distilled=True)
     ends = [end for s in triplets[:6] if s.distilled for end in (s.head, s.tail)]
-    samples = [
-        *triplets[:6],
-        *phrases,
-        *(
-            TripletSample(a, "near", b, True, True)
-            for a, b in (*pairs[:2], *(p[::-1] for p in pairs[2:]))
-        ),
-    ]
+    pair_ends = [*pairs[:2], *(pair[::-1] for pair in pairs[2:])]  # the third is turned around
+    samples = [*triplets[:6], *phrases]
+    samples += [TripletSample(a, "near", b, distilled=True, is_pair=True) for a, b in pair_ends]
     graphs = [SubgraphSample(number, *tree) for number, tree in enumerate(subgraphs)]
     objective = Pretraining(model, TEACHER.towers, LossWeights(1, 2, 3, 0.5))
     ours = objective.losses(objective(collate(samples, graphs, model.packer, CLASSES, has_pairs)))
@@ -213,14 +213,26 @@ def test_the_objective_equals_the_plain_calculation(triplets, phrases, subgraphs
 
 
 def test_e2e_by_hand():
-    """The two with one tail have a single negative each, and the third has both of them."""
-    heads = identities([text("dog"), text("cat"), text("rose")])
-    tails = identities([text("animal"), text("animal"), text("plant")])
+    """Two triplets share a tail, so each has one negative. The third has both as negatives."""
     y = torch.tensor([[1.0, 0], [1, 0], [0, 1]])
-    tails[:, 3] = torch.tensor([4, 4, 1])
-    none, zeros = losses.Ends(y[:0], heads[:0]), torch.zeros(3)
-    ends = losses.Ends(y, heads), zeros, zeros, losses.Ends(y, tails), none, none
-    loss = losses.e2e(*ends, torch.tensor(2.0))
+    zeros = torch.zeros(3)
+
+    def texts(ids, degrees):
+        ids = torch.tensor(ids)
+        return losses.Entities(y, ids, ids, is_image=zeros, degree=torch.tensor(degrees))
+
+    queries = texts([1, 2, 3], degrees=[1, 1, 1])  # dog, cat, rose
+    tails = texts([4, 4, 5], degrees=[4, 4, 1])  # animal, animal, plant
+    none = losses.Entities(*(field[:0] for field in tails))
+    loss = losses.e2e(
+        queries,
+        tails,
+        relations=zeros,
+        negated=zeros,
+        extra_negatives=none,
+        hard_negatives=none,
+        scale=torch.tensor(2.0),
+    )
     wrong = math.exp(-2)
     backward = 2 * math.log(1 + wrong) + math.log(1 + 2 * wrong)
     forward = 2 * math.log(1 + 4 * wrong) + math.log(1 + 2 * wrong / 4)  # "animal" is 4x as common
