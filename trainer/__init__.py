@@ -1,6 +1,7 @@
-"""Trains, fine-tunes and evaluates Knowledge-CLIP. `trainer.api` is for use from Python."""
+"""Trains, fine-tunes and evaluates Knowledge-CLIP. `trainer.api` uses a model from Python."""
 
 import os
 
-# Huge pages for large CPU tensors: a step otherwise spends a tenth of its time in page faults.
+# Ask PyTorch for transparent huge pages for large CPU tensors. Without them, a training step spends
+# a tenth of its time in page faults.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")

@@ -1,8 +1,14 @@
-"""The Python API: embed images and texts, and complete triplets."""
+"""The Python API: embed images and texts, and complete triplets.
+
+    model = load("out/run")
+    model.embed_images(["dog.jpg"]) @ model.embed_texts(["a dog", "a cat"]).T
+    model.best_tails("dog", "is a", ["animal", "vehicle"])
+
+`trainer.model.queries` explains the notation Y(head, relation, tail).
+"""
 
 import os
 from collections.abc import Sequence
-from functools import partial
 from typing import TypeVar
 
 import open_clip
@@ -10,9 +16,8 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from schemas.errors import UserError, require
-from schemas.io.files import File
-from schemas.io.images import BadImage, Pixels, as_shown, fit_exactly, open_image
+from schemas.errors import require
+from schemas.io.images import as_shown, fit_exactly
 from trainer.checkpoint.loading import load_with_history
 from trainer.config.model import BackboneConfig, Precision
 from trainer.engine.device import default_device, inference_precision
@@ -22,8 +27,8 @@ from trainer.model.knowledge_clip import KnowledgeClip
 from trainer.model.packer import ModelInputs, pack_tokens
 from trainer.model.queries import LazyImage, Part, Query
 
-End = str | os.PathLike | Image.Image  # a str is a text; a Path or an image is an image
-E = TypeVar("E", bound=End)
+Entity = str | os.PathLike | Image.Image  # in a triplet a str is a text, and the others are images
+E = TypeVar("E", bound=Entity)
 
 
 def load(
@@ -33,100 +38,105 @@ def load(
     backbone: str | None = None,
     pretrained: str | None = None,
 ) -> "Model":
-    """A run's newest checkpoint, one checkpoint, or an export; with none, plain CLIP."""
+    """Loads a run's newest checkpoint, one checkpoint or an export, in eval mode.
+
+    Without `checkpoint`, it loads the plain CLIP that `backbone` and `pretrained` name, as the
+    flags of those names do. The default device is the GPU, if there is one.
+    """
     url = None if checkpoint is None else os.fspath(checkpoint)
     core = load_with_history(url, BackboneConfig(backbone, pretrained)).model
     return Model(core, precision).to(device or default_device()).eval()
 
 
 class Model(nn.Module):
+    """A Knowledge-CLIP model for use from Python. `load` returns one.
+
+    The `embed_` and `best_` methods take any number of inputs, batch them, and compute no
+    gradients. The `encode_` methods are open_clip's: they take one batch, and keep gradients.
+    """
+
     def __init__(self, core: KnowledgeClip, precision: Precision = "auto") -> None:
         super().__init__()
-        self.core, self._precision = core, precision
+        self.core = core
         self.relations = core.config.relations
+        self._precision = precision
 
-    def embed_images(self, images: Sequence[End]) -> Tensor:
-        """Y(I,-,-) of paths or PIL images: a unit vector for each, in batches of bounded size."""
-        return self._answer([Query(head=_image(image)) for image in _several(images)])
+    def embed_images(self, images: Sequence[Entity]) -> Tensor:
+        """Returns the unit vectors Y(I,-,-) of paths or PIL images, [len(images), embed_dim]."""
+        return self._encode([Query(head=_as_image(image)) for image in _require_list(images)])
 
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
-        """Y(-,-,T): a unit vector for each."""
-        return self._answer([Query(tail=text) for text in _several(texts)])
+        """Returns the unit vectors Y(-,-,T) of texts, [len(texts), embed_dim]."""
+        return self._encode([Query(tail=text) for text in _require_list(texts)])
 
     def best_tails(
-        self, head: End, relation: str, candidates: Sequence[E], top: int = 5
+        self, head: Entity, relation: str, candidates: Sequence[E], top: int = 5
     ) -> list[tuple[E, float]]:
-        """The candidates nearest to Y(head, relation, -), with their cosines."""
+        """Returns the candidates that best complete (head, relation, ?), with their cosines."""
         require(
-            len({isinstance(candidate, str) for candidate in _several(candidates)}) == 1,
+            len({isinstance(candidate, str) for candidate in _require_list(candidates)}) == 1,
             "Give candidates that are all texts or all images: CLIP's cosines within a "
             "modality and across two are not on one scale.",
         )
-        tails = [Query(tail=_part(candidate)) for candidate in candidates]
-        y = self._answer([Query(_part(head), relation), *tails])
-        return _best(candidates, y[1:] @ y[0], top)
+        tails = [Query(tail=_as_part(candidate)) for candidate in candidates]
+        y = self._encode([Query(_as_part(head), relation), *tails])
+        return _top(candidates, y[1:] @ y[0], top)
 
     @torch.no_grad()
-    def best_relations(self, head: End, tail: End, top: int = 5) -> list[tuple[str, float]]:
-        """The likeliest of `self.relations`, with their probabilities."""
+    def best_relations(self, head: Entity, tail: Entity, top: int = 5) -> list[tuple[str, float]]:
+        """Returns the likeliest of `self.relations` for (head, ?, tail), with probabilities."""
         require(self.relations, "This model knows no relations: it was not pre-trained on a graph.")
-        r = self._answer([Query(_part(head), None, _part(tail))], r=True)
-        return _best(self.relations, self.core.relation_logits(r)[0].softmax(0), top)
+        r = self._encode([Query(_as_part(head), None, _as_part(tail))], want_r=True)
+        return _top(self.relations, self.core.relation_logits(r)[0].softmax(0), top)
 
     def preprocess(self, image: Image.Image) -> Tensor:
-        """The input of `encode_image`, as open_clip's transform makes it."""
+        """Returns an input of `encode_image`, [3, size, size], as open_clip's transform does."""
         pixels = torch.tensor(fit_exactly(as_shown(image), self.core.config.image_size))
         return self.core.towers.normalize(pixels[None].to(self.core.device))[0].cpu()
 
     def tokenize(self, texts: str | list[str]) -> Tensor:
+        """Returns the input of `encode_text`: padded token ids, [texts, context_length]."""
         return open_clip.tokenize(texts, self.core.config.context_length)
 
     def encode_image(self, image: Tensor, normalize: bool = True) -> Tensor:
-        """open_clip's method. It returns Y, which has unit length whatever `normalize` is."""
-        rows = [LazyImage(row, _never_loaded) for row in range(len(image))]
-        fusion = self.core.packer.pack_queries({"y": [Query(head=row) for row in rows]}, rows)
-        return self.core(to_device(ModelInputs(pack_tokens(image, []), fusion), self.core.device))[
-            "y"
-        ]
+        """Returns Y(I,-,-) of preprocessed images. It has unit length whatever `normalize` is."""
+        # The pixels are given, so these only tell the packer which image each query means.
+        placeholders = [LazyImage(row, load=NotImplemented) for row in range(len(image))]
+        fusion = self.core.packer.pack_queries(
+            {"y": list(map(Query.alone, placeholders))}, placeholders
+        )
+        inputs = ModelInputs(pack_tokens(image, texts=[]), fusion)
+        return self.core(to_device(inputs, self.core.device))["y"]
 
     def encode_text(self, text: Tensor, normalize: bool = True) -> Tensor:
-        """open_clip's method, for its padded tokens. It returns Y."""
-        ends = zip(text.tolist(), text.argmax(1).tolist(), strict=True)
-        queries = [Query(tail=tuple(tokens[: end + 1])) for tokens, end in ends]
-        return self.core(to_device(self.core.packer.pack({"y": queries}), self.core.device))["y"]
+        """Returns Y(-,-,T) of padded token ids. It has unit length whatever `normalize` is."""
+        ends = text.argmax(1).tolist()  # the end token has the highest id
+        unpadded = [tuple(ids[: end + 1]) for ids, end in zip(text.tolist(), ends, strict=True)]
+        inputs = self.core.packer.pack({"y": [Query(tail=ids) for ids in unpadded]})
+        return self.core(to_device(inputs, self.core.device))["y"]
 
-    def _answer(self, queries: list[Query], r: bool = False) -> Tensor:
-        return encode_queries(
-            self.core, queries, inference_precision(self._precision, self.core.device), r
-        )
-
-
-def _never_loaded(size: int) -> Pixels:
-    raise AssertionError("the caller has given the pixels")
+    def _encode(self, queries: list[Query], want_r: bool = False) -> Tensor:
+        precision = inference_precision(self._precision, self.core.device)
+        return encode_queries(self.core, queries, precision, want_r)
 
 
-def _several(items: Sequence[E]) -> Sequence[E]:
-    require(not isinstance(items, End), "Give a list, even of one.")
+def _require_list(items: Sequence[E]) -> Sequence[E]:
+    """Refuses a single entity. A str would otherwise pass as a list of characters."""
+    require(not isinstance(items, Entity), "Give a list, even of one.")
     return items
 
 
-def _part(end: End) -> Part:
-    return end if isinstance(end, str) else _image(end)
+def _as_part(entity: Entity) -> Part:
+    return entity if isinstance(entity, str) else _as_image(entity)
 
 
-def _image(image: End) -> LazyImage:
+def _as_image(image: Entity) -> LazyImage:
     if isinstance(image, Image.Image):
         return LazyImage(id(image), lambda size: fit_exactly(as_shown(image), size))
-    return LazyImage(os.fspath(image), partial(read_image, os.fspath(image)))
+    return LazyImage.from_path(os.fspath(image))
 
 
-def read_image(path: str, size: int) -> Pixels:
-    try:
-        return fit_exactly(open_image(File.at(path).read_image()), size)
-    except BadImage as fault:
-        raise UserError(f"{path} cannot be used: {fault}.") from fault
-
-
-def _best(names: Sequence[E], scores: Tensor, top: int) -> list[tuple[E, float]]:
-    values, places = scores.topk(min(top, len(scores)))
-    return [(names[place], v) for place, v in zip(places.tolist(), values.tolist(), strict=True)]
+def _top(items: Sequence[E], scores: Tensor, count: int) -> list[tuple[E, float]]:
+    """Returns the `count` items with the highest scores, best first, each with its score."""
+    values, rows = scores.topk(min(count, len(scores)))
+    return [(items[row], value) for row, value in zip(rows.tolist(), values.tolist(), strict=True)]

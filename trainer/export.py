@@ -1,6 +1,7 @@
 """Write a checkpoint's two towers as a folder that stock open_clip loads.
 
-The fusion layers stay behind, so score the export with trainer.evaluate. Example:
+The fusion layers are left out, which changes the embeddings, so score the export itself with
+trainer.evaluate. Example:
 
     python -m trainer.export --checkpoint out/run --output out/towers
 """
@@ -15,22 +16,30 @@ from schemas.runtime.console import say
 @dataclass(frozen=True)
 class ExportConfig:
     checkpoint: str
-    """A run or a checkpoint."""
+    """A checkpoint, or a run's folder for its newest checkpoint."""
     output: str
     """A new or empty folder."""
     overwrite: bool = False
-    """Replace an earlier export, or write beside other files. Those are never replaced."""
+    """Replace an earlier export, or write beside other files. No other file is ever replaced."""
 
 
 def main(argv: list[str] | None = None) -> None:
     with exit_on_user_error():
         config = parse(ExportConfig, argv, __doc__)
         with heavy_imports():
-            from trainer.checkpoint.exports import check_folder
-            from trainer.checkpoint.loading import export_towers, load_with_history
+            from trainer.checkpoint import exports
+            from trainer.checkpoint.loading import load_with_history
 
-        check_folder(config.output, config.overwrite)
-        export_towers(load_with_history(config.checkpoint), config.output, config.overwrite)
+        exports.check_folder(config.output, config.overwrite)  # before the slow load
+        loaded = load_with_history(config.checkpoint)
+        exports.write(
+            config.output,
+            config.overwrite,
+            loaded.model,
+            loaded.tasks,
+            loaded.unlisted_data,
+            loaded.seen,
+        )
         say(f"Load: open_clip.create_model_and_transforms({'local-dir:' + config.output!r}).")
 
 

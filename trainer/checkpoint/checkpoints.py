@@ -1,4 +1,8 @@
-"""Checkpoints: safetensors and JSON, so loading one needs no flags and runs no code."""
+"""Reads and writes checkpoints. A run keeps each in a folder, RUN/checkpoints/step-00001000/.
+
+A checkpoint is safetensors, Parquet and JSON files, so loading one runs no code. It describes its
+own model, so loading one needs no flags either.
+"""
 
 import hashlib
 import re
@@ -19,114 +23,118 @@ from trainer.model.knowledge_clip import KnowledgeClip
 
 FORMAT_VERSION = 3
 METADATA = "checkpoint.json"  # written last: a folder without it is an unfinished save
-WEIGHTS, OPTIMIZER_STATE = "model.safetensors", "optimizer.safetensors"
+WEIGHTS = "model.safetensors"
+OPTIMIZER_STATE = "optimizer.safetensors"  # its tensors are named PARAMETER/KEY
 FILES = (METADATA, WEIGHTS, OPTIMIZER_STATE, TRAINED_IMAGES, TRAINED_FACTS)
 RUN_RECORD = "knowledge_clip_run.json"  # in a run's folder: the steps that it is saving or pruning
-UNKNOWN_DATA, UNKNOWN_TEXTS = "unknown", "unknown texts"
+
+# Entries of `unlisted_data`.
+UNKNOWN_DATA = "unknown"  # anything that an ancestor of the model was trained on
+UNKNOWN_TEXTS = "unknown texts"  # the texts of a task that it was fine-tuned on
 
 
 class CheckpointMetadata(Struct):
+    """The content of checkpoint.json."""
+
     format_version: int
     step: int
     model: ModelConfig
-    run: dict[str, Any]  # the data and the settings, which a resumed run must repeat
-    tasks: list[str] = []  # those that it was fine-tuned on, in order
-    # What it was trained on whose facts it cannot list, since that was stored before format 3:
-    # the checksums of builds, UNKNOWN_DATA, or UNKNOWN_TEXTS of a text task.
+    run: dict[str, Any]  # the data and the settings by flag name, which a resumed run must repeat
+    tasks: list[str] = []  # those that the model was fine-tuned on, in order
+    # Training data that evaluation cannot check for leaks, because formats before 3 did not list
+    # its facts. Each entry is the checksum of a build, UNKNOWN_DATA or UNKNOWN_TEXTS.
     unlisted_data: list[str] = []
-    files: dict[str, str] = {}  # name to SHA-256
+    files: dict[str, str] = {}  # from each file's name to its SHA-256
 
     def changes_in(self, settings: dict[str, Any]) -> list[str]:
-        """How these settings differ from its run's, by flag."""
-        passed_over = ["class_names_content"] * (self.format_version < 3)  # it was not recorded
-        passed_over += ["tower_lr"] * (settings["freeze"] == "both")  # where it has no effect
+        """Returns a message for each flag whose value in `settings` differs from this run's."""
+        is_ignored = {
+            "class_names_content": self.format_version < 3,  # it was not recorded
+            "tower_lr": settings["freeze"] == "both",  # it has no effect
+        }
         return [
             f"--{name.replace('_', '-')} was {self.run.get(name)} and is now {value}"
             for name, value in settings.items()
-            if self.run.get(name) != value and name not in passed_over
+            if self.run.get(name) != value and not is_ignored.get(name)
         ]
 
 
-def folder_of(run_url: str, step: int) -> str:
+def step_folder(run_url: str, step: int) -> str:
     return storage.join(run_url, "checkpoints", f"step-{step:08d}")
 
 
 def saved_steps(run_url: str) -> list[int]:
-    """Those that have a folder, whole or not, in order."""
+    """Returns the steps that have a folder, complete or not, in ascending order."""
     names = storage.list_names(storage.join(run_url, "checkpoints"))
-    return [int(name[5:]) for name in names if re.fullmatch(r"step-\d{8}", name)]
+    return [int(name.removeprefix("step-")) for name in names if re.fullmatch(r"step-\d{8}", name)]
 
 
-def is_whole(folder: str) -> bool:
+def is_complete(folder: str) -> bool:
     return storage.exists(storage.join(folder, METADATA))
 
 
 def latest(run_url: str) -> str | None:
-    folders = (folder_of(run_url, step) for step in reversed(saved_steps(run_url)))
-    return next(filter(is_whole, folders), None)
+    """Returns the folder of the run's newest complete checkpoint, or None if it has none."""
+    folders = (step_folder(run_url, step) for step in reversed(saved_steps(run_url)))
+    return next(filter(is_complete, folders), None)
 
 
 def find(url: str) -> str:
-    """One checkpoint's folder, from that or from the folder of its run."""
-    folder = url if is_whole(url) else latest(url)
-    if folder is None:
-        raise UserError(f"{url} holds no checkpoint. Give the --output folder of a training run.")
-    return folder
+    """Returns `url` if it is a checkpoint, and the newest checkpoint if it is a run."""
+    if folder := url if is_complete(url) else latest(url):
+        return folder
+    raise UserError(f"{url} holds no checkpoint. Give the --output folder of a training run.")
 
 
 def read_metadata(folder: str) -> CheckpointMetadata:
-    about = read_versioned(storage.join(folder, METADATA), CheckpointMetadata, FORMAT_VERSION)
-    if about.format_version == 1:
-        about.run |= {"fusion": "full", "reverse": False}
-    if about.format_version < 3:
-        has_parent = about.run.get("init") or about.run.get("checkpoint")
-        unlisted = about.run.get("shards"), has_parent and UNKNOWN_DATA
-        about.unlisted_data = [*filter(None, unlisted), *unlisted_texts(about.tasks)]
-    return about
+    """Reads checkpoint.json, and fills in what earlier formats did not record."""
+    metadata = read_versioned(storage.join(folder, METADATA), CheckpointMetadata, FORMAT_VERSION)
+    if metadata.format_version == 1:
+        metadata.run |= {"fusion": "full", "reverse": False}
+    if metadata.format_version < 3:
+        build_checksum = metadata.run.get("shards")
+        has_parent = metadata.run.get("init") or metadata.run.get("checkpoint")
+        metadata.unlisted_data = [
+            *([build_checksum] if build_checksum else []),
+            *([UNKNOWN_DATA] if has_parent else []),
+            *unlisted_texts(metadata.tasks),
+        ]
+    return metadata
 
 
 def unlisted_texts(tasks: list[str]) -> list[str]:
-    """For a model of an earlier format, which does not list the texts of its tasks."""
+    """Returns the `unlisted_data` that these tasks imply in a format that recorded no texts."""
     return [UNKNOWN_TEXTS] if any(task.startswith("glue") for task in tasks) else []
-
-
-def _read(folder: str, name: str) -> dict[str, torch.Tensor]:
-    """Format 1 had one projection for all queries, where there are now two."""
-    about = read_metadata(folder)
-    tensors = read_tensors(storage.join(folder, name), about.files.get(name))
-    for label, value in tensors.items() if about.format_version == 1 else ():
-        if label.partition("/")[0] == "projection" and value.ndim:
-            tensors[label] = torch.stack([value, value])
-    return tensors
 
 
 def save(
     folder: str,
-    description: CheckpointMetadata,
+    metadata: CheckpointMetadata,
     model: KnowledgeClip,
     optimizer: torch.optim.Optimizer,
     seen: SeenData,
 ) -> None:
-    moments = {
+    """Writes a checkpoint's files, and then `metadata` with their hashes."""
+    optimizer_state = {
         f"{name}/{key}": value
-        for name, weight in model.named_parameters()
-        for key, value in optimizer.state.get(weight, {}).items()
+        for name, parameter in model.named_parameters()
+        for key, value in optimizer.state.get(parameter, {}).items()
     }
-    for name, tensors in ((WEIGHTS, model.state_dict()), (OPTIMIZER_STATE, moments)):
-        description.files[name] = write_tensors(storage.join(folder, name), tensors)
+    for name, tensors in {WEIGHTS: model.state_dict(), OPTIMIZER_STATE: optimizer_state}.items():
+        metadata.files[name] = write_tensors(storage.join(folder, name), tensors)
     for name, data in seen.encode().items():
         storage.write_bytes(storage.join(folder, name), data)
-        description.files[name] = hashlib.sha256(data).hexdigest()
-    write_json(storage.join(folder, METADATA), description)
+        metadata.files[name] = hashlib.sha256(data).hexdigest()
+    write_json(storage.join(folder, METADATA), metadata)
 
 
 def load_model(url: str) -> KnowledgeClip:
+    """Loads the model of a checkpoint, or of a run's newest one, on the CPU and in eval mode."""
     folder = find(url)
     config = read_metadata(folder).model
-    clip = empty_clip(config)
-    with torch.device("meta"):
-        model = KnowledgeClip(config, clip)
-    weights = _read(folder, WEIGHTS)
+    with torch.device("meta"):  # skips the random initialisation
+        model = KnowledgeClip(config, empty_clip(config))
+    weights = _read_upgraded(folder, WEIGHTS)
     require(
         {name: x.shape for name, x in weights.items()}
         == {name: x.shape for name, x in model.state_dict().items()},
@@ -139,7 +147,18 @@ def load_model(url: str) -> KnowledgeClip:
 def load_optimizer_state(
     folder: str, model: KnowledgeClip, optimizer: torch.optim.Optimizer
 ) -> None:
-    weights = dict(model.named_parameters())
-    for label, value in _read(folder, OPTIMIZER_STATE).items():
-        name, key = label.split("/")
-        optimizer.state[weights[name]][key] = value.to(model.device)
+    """Restores the optimizer state of each of the model's parameters, on the model's device."""
+    for stored_name, value in _read_upgraded(folder, OPTIMIZER_STATE).items():
+        name, key = stored_name.split("/")
+        optimizer.state[model.get_parameter(name)][key] = value.to(model.device)
+
+
+def _read_upgraded(folder: str, file_name: str) -> dict[str, torch.Tensor]:
+    """Reads the weights or the optimizer state, in the shapes of the current format."""
+    metadata = read_metadata(folder)
+    tensors = read_tensors(storage.join(folder, file_name), metadata.files.get(file_name))
+    if metadata.format_version == 1:  # it has one projection, for queries with and without images
+        for name, value in tensors.items():
+            if name.partition("/")[0] == "projection" and value.ndim:  # not Adam's step count
+                tensors[name] = torch.stack([value, value])
+    return tensors

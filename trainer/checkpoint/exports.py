@@ -1,11 +1,11 @@
-"""An export: the two towers in open_clip's own layout, and files that keep evaluation honest."""
+"""Writes exports: folders that hold a model's two towers in open_clip's own layout.
 
-from collections.abc import Mapping
+An export also records what the model was trained on, so that evaluation can still find leaks.
+"""
+
 from contextlib import ExitStack
 
 import msgspec
-from msgspec import Struct
-from torch import Tensor
 
 from schemas.errors import require
 from schemas.io import storage
@@ -17,20 +17,26 @@ from schemas.versioned import encode_json, read_versioned, write_json
 from trainer.checkpoint import checkpoints
 from trainer.checkpoint.tensor_files import write_tensors
 from trainer.model.config import ModelConfig
+from trainer.model.knowledge_clip import KnowledgeClip
 
 FORMAT_VERSION = 2
-METADATA, WEIGHTS = "knowledge_clip.json", "open_clip_model.safetensors"
+METADATA = "knowledge_clip.json"
+WEIGHTS = "open_clip_model.safetensors"
 OPEN_CLIP_CONFIG = "open_clip_config.json"
 FILES = (METADATA, WEIGHTS, OPEN_CLIP_CONFIG, TRAINED_IMAGES, TRAINED_FACTS)
-PENDING = "knowledge_clip_pending.json"  # the hashes of old and new files, while they change places
+# Exists only while new files replace old ones, and lists the hashes of both. If the export is
+# killed then, it shows the next attempt that the mixture is safe to replace.
+PENDING = "knowledge_clip_pending.json"
 
 
-class ExportMetadata(Struct):
+class ExportMetadata(msgspec.Struct):
+    """The content of knowledge_clip.json. The fields are those of `CheckpointMetadata`."""
+
     format_version: int
     model: ModelConfig
     tasks: list[str]
-    unlisted_data: list[str] = []  # as in a checkpoint
-    files: dict[str, str] = {}  # name to SHA-256
+    unlisted_data: list[str] = []
+    files: dict[str, str] = {}
 
 
 def is_export(url: str) -> bool:
@@ -38,59 +44,82 @@ def is_export(url: str) -> bool:
 
 
 def read_metadata(url: str) -> ExportMetadata:
-    about = read_versioned(storage.join(url, METADATA), ExportMetadata, FORMAT_VERSION)
-    if about.format_version == 1:
-        about.unlisted_data = [checkpoints.UNKNOWN_DATA, *checkpoints.unlisted_texts(about.tasks)]
-    return about
+    """Reads knowledge_clip.json, and fills in what format 1 did not record."""
+    metadata = read_versioned(storage.join(url, METADATA), ExportMetadata, FORMAT_VERSION)
+    if metadata.format_version == 1:
+        metadata.unlisted_data = [
+            checkpoints.UNKNOWN_DATA,
+            *checkpoints.unlisted_texts(metadata.tasks),
+        ]
+    return metadata
 
 
 def check_folder(url: str, overwrite: bool) -> None:
-    """`overwrite` allows other files beside the export, and replaces only an earlier export."""
+    """Raises a UserError unless an export may be written to this folder.
+
+    With `overwrite` the folder may hold other files, but only an earlier export is ever replaced.
+    """
     names = {n for n in storage.list_names(url) if not n.startswith((LOCK, storage.PARTIAL))}
     require(
         not (checkpoints.latest(url) or names & {checkpoints.METADATA, checkpoints.RUN_RECORD}),
         f"{url} holds a run or a checkpoint, which an export would hide. Choose another --output.",
     )
-    if PENDING in names:  # an export was stopped in its last moment
-        ours = msgspec.json.decode(storage.read_bytes(storage.join(url, PENDING)), type=list[str])
-        foreign = [name for name, found in _hashes(url).items() if found not in ours]
-    else:
-        require(overwrite or not names, f"{url} is not empty. Pass --overwrite, or choose another.")
-        foreign = list(names.intersection(FILES))
-        if METADATA in names and (listed := read_metadata(url).files):
-            foreign = [
-                name for name, found in _hashes(url).items() if listed.get(name, found) != found
-            ]
-        elif METADATA in names:  # format 1 has no hashes, and no table of facts
-            foreign = list(names & {TRAINED_FACTS})
-    if foreign:
+    require(
+        overwrite or not names or PENDING in names,
+        f"{url} is not empty. Pass --overwrite, or choose another.",
+    )
+    if foreign := _foreign_files(url, names):
         raise not_ours(storage.join(url, min(foreign)))
 
 
+def _foreign_files(url: str, names: set[str]) -> set[str]:
+    """Returns the files that an export would replace, but that no earlier export wrote."""
+    if PENDING in names:
+        known = msgspec.json.decode(storage.read_bytes(storage.join(url, PENDING)), type=list[str])
+        return {name for name, sha256 in _hashes(url).items() if sha256 not in known}
+    if METADATA not in names:
+        return names.intersection(FILES)
+    if recorded := read_metadata(url).files:
+        return {
+            name for name, sha256 in _hashes(url).items() if recorded.get(name, sha256) != sha256
+        }
+    return names & {TRAINED_FACTS}  # format 1 records no hashes, and has every file but this one
+
+
 def _hashes(url: str) -> dict[str, str]:
-    present = set(storage.list_names(url)).intersection(FILES)
-    return {name: storage.sha256(storage.join(url, name)) for name in present}
+    """Returns the SHA-256 of each of `FILES` that the folder holds."""
+    return {n: storage.sha256(storage.join(url, n)) for n in storage.list_names(url) if n in FILES}
 
 
 def write(
-    url: str, overwrite: bool, about: ExportMetadata, weights: Mapping[str, Tensor], seen: SeenData
+    url: str,
+    overwrite: bool,
+    model: KnowledgeClip,
+    tasks: list[str],
+    unlisted_data: list[str],
+    seen: SeenData,
 ) -> None:
-    """Every file is whole before the first takes its name, and the description comes last."""
-    config = about.model
+    """Exports the model's towers, with the record of what it was trained on.
+
+    Every file is written as a draft before any gets its final name, and the metadata gets it last.
+    """
+    config = msgspec.structs.replace(model.config, relations=())  # the classifier is not exported
     preprocess = {"mean": config.mean, "std": config.std, "size": config.image_size}
-    settings = {"model_cfg": config.clip, "preprocess_cfg": preprocess}
+    settings = encode_json({"model_cfg": config.clip, "preprocess_cfg": preprocess})
     with writer_lock(url):
         check_folder(url, overwrite)
         storage.remove_drafts(url)
-        with ExitStack() as stack:
+        with ExitStack() as stack:  # on exit it renames the drafts, in the reverse order of FILES
             drafts = {
-                n: stack.enter_context(storage.atomic_write(storage.join(url, n))) for n in FILES
+                name: stack.enter_context(storage.atomic_write(storage.join(url, name)))
+                for name in FILES
             }
-            about.files = {WEIGHTS: write_tensors(str(drafts[WEIGHTS]), weights)}
-            for name, data in {OPEN_CLIP_CONFIG: encode_json(settings), **seen.encode()}.items():
+            hashes = {WEIGHTS: write_tensors(str(drafts[WEIGHTS]), model.towers.clip.state_dict())}
+            for name, data in {OPEN_CLIP_CONFIG: settings, **seen.encode()}.items():
                 drafts[name].write_bytes(data)
-                about.files[name] = storage.sha256(str(drafts[name]))
-            drafts[METADATA].write_bytes(encode_json(about))
-            new = [*about.files.values(), storage.sha256(str(drafts[METADATA]))]
-            write_json(storage.join(url, PENDING), [*_hashes(url).values(), *new])
+                hashes[name] = storage.sha256(str(drafts[name]))
+            metadata = ExportMetadata(FORMAT_VERSION, config, tasks, unlisted_data, hashes)
+            drafts[METADATA].write_bytes(encode_json(metadata))
+            new_hashes = [*hashes.values(), storage.sha256(str(drafts[METADATA]))]
+            write_json(storage.join(url, PENDING), [*_hashes(url).values(), *new_hashes])
         storage.remove_file(storage.join(url, PENDING))

@@ -1,4 +1,4 @@
-"""A model with its history, from a checkpoint, an export or plain CLIP."""
+"""Loads a model and its training history, from a run, a checkpoint, an export or plain CLIP."""
 
 import hashlib
 import os
@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 import torch
-from msgspec.structs import replace
 
 from schemas.errors import UserError, require
 from schemas.io import storage
@@ -20,72 +19,104 @@ from trainer.config.model import BackboneConfig
 from trainer.model.backbones import PRESETS, check_start_unchanged, empty_clip, start_model
 from trainer.model.knowledge_clip import KnowledgeClip
 
+Metadata = checkpoints.CheckpointMetadata | exports.ExportMetadata
+
 
 @dataclass
 class LoadedModel:
+    """A model and what it was trained on, which evaluation needs in order to report leaks."""
+
     model: KnowledgeClip
-    name: str
+    name: str  # as tables and charts show it
     tasks: list[str] = field(default_factory=list)  # those that it was fine-tuned on
-    seen: SeenData = field(default_factory=SeenData)  # in all of its runs
+    seen: SeenData = field(default_factory=SeenData)  # the images and facts of all its runs
     unlisted_data: list[str] = field(default_factory=list)  # see checkpoints.CheckpointMetadata
 
     @property
     def standing(self) -> str:
+        """The fine-tuning status, as results show it."""
         return f"fine-tuned on {', '.join(self.tasks)}" if self.tasks else "zero-shot"
 
-    def origin(self) -> BackboneConfig:
-        """The CLIP that it started from."""
-        config = self.model.config
-        check_start_unchanged(config)
-        return BackboneConfig(config.backbone, config.pretrained or "none")
+    def starting_backbone(self) -> BackboneConfig:
+        """Returns the flags that load the CLIP which this model started from."""
+        check_start_unchanged(self.model.config)
+        return BackboneConfig(self.model.config.backbone, self.model.config.pretrained or "none")
 
 
 def load_with_history(
     url: str | None, backbone: BackboneConfig | None = None, fusion: str | None = None
 ) -> LoadedModel:
-    """With no `url`, the plain CLIP of `backbone`."""
+    """Loads a run's newest checkpoint, a checkpoint or an export, on the CPU and in eval mode.
+
+    With no `url`, it loads the plain CLIP that `backbone` names, with new fusion layers.
+    Otherwise `backbone` and `fusion` are only checked against what was loaded.
+    """
     backbone = backbone or BackboneConfig()
     if url is None:
         return _load_clip(backbone, fusion or "full")
     backbone.check_use_with(url)
-    about: exports.ExportMetadata | checkpoints.CheckpointMetadata
     if folder := _export_folder(url):
-        about = exports.read_metadata(folder)
-        clip, weights = empty_clip(about.model), storage.join(folder, exports.WEIGHTS)
-        clip.load_state_dict(read_tensors(weights, about.files.get(exports.WEIGHTS)))
-        model = KnowledgeClip(about.model, clip).eval()
+        metadata: Metadata = exports.read_metadata(folder)
+        model = KnowledgeClip(metadata.model, empty_clip(metadata.model)).eval()
+        model.towers.clip.load_state_dict(
+            read_tensors(storage.join(folder, exports.WEIGHTS), metadata.files.get(exports.WEIGHTS))
+        )
     else:
         folder = checkpoints.find(url)
-        model, about = checkpoints.load_model(folder), checkpoints.read_metadata(folder)
+        metadata = checkpoints.read_metadata(folder)
+        model = checkpoints.load_model(folder)
     require(
-        PRESETS.get(backbone.name, backbone.backbone) in (None, model.config.backbone),
+        backbone.backbone is None
+        or PRESETS.get(backbone.name, backbone.name) == model.config.backbone,
         f"{url} is a {model.config.backbone}, not --backbone {backbone.backbone}.",
     )
-    own_fusion = "small" if model.config.lone_radius else "full"
+    stored_fusion = "small" if model.config.lone_radius else "full"
     require(
-        fusion in (None, own_fusion), f"{url} has the {own_fusion} fusion, not --fusion {fusion}."
+        fusion in (None, stored_fusion),
+        f"{url} has the {stored_fusion} fusion, not --fusion {fusion}.",
     )
-    return LoadedModel(
-        model, url, about.tasks, _read_seen(folder, about.files), about.unlisted_data
-    )
+    return _with_history(model, url, folder, metadata)
+
+
+def load_pair(
+    checkpoint: str | None, baseline: str | None, backbone: BackboneConfig
+) -> tuple[LoadedModel, LoadedModel]:
+    """Loads a model and the baseline to compare it with.
+
+    One that is not given is plain CLIP: that of `backbone` if its flags are set, and otherwise the
+    CLIP that the other model started from. If both are the same, it is loaded once.
+    """
+    if checkpoint and baseline:
+        first = load_with_history(checkpoint, backbone)
+        return first, (first if baseline == checkpoint else load_with_history(baseline, backbone))
+    given = load_with_history(checkpoint or baseline) if checkpoint or baseline else None
+    if given and backbone == BackboneConfig():
+        backbone = given.starting_backbone()
+    torch.manual_seed(0)  # so that a backbone with random weights is the same each time
+    clip = load_with_history(None, backbone)
+    return (given or clip, clip) if checkpoint else (clip, given or clip)
+
+
+def build_checksum(shards: ShardReader) -> str:
+    """Returns the name under which a checkpoint records the build that it was trained on."""
+    checksum = stable_hash(*(shard.sha256 for shard in shards.manifest.shards))
+    return f"the build with checksum {checksum:016x}"
 
 
 def _load_clip(backbone: BackboneConfig, fusion: str) -> LoadedModel:
-    """An export's weights bring its history, also when they are given as --pretrained."""
+    """Loads plain CLIP. If --pretrained is an export's weights file, its history comes along."""
     model = start_model(backbone.name, backbone.weights, (), fusion).eval()
     name = f"CLIP {backbone.name} ({backbone.weights or 'random weights'})"
     folder, file = os.path.split(model.config.pretrained or "")
     if file != exports.WEIGHTS or not exports.is_export(folder):
         return LoadedModel(model, name)
-    about = exports.read_metadata(folder)
-    check_hash(storage.join(folder, file), model.config.pretrained_sha256, about.files.get(file))
-    return LoadedModel(
-        model, name, about.tasks, _read_seen(folder, about.files), about.unlisted_data
-    )
+    metadata = exports.read_metadata(folder)
+    check_hash(storage.join(folder, file), model.config.pretrained_sha256, metadata.files.get(file))
+    return _with_history(model, name, folder, metadata)
 
 
 def _export_folder(url: str) -> str | None:
-    """An export is named by its folder, or by its description."""
+    """Returns the export's folder if `url` is that folder or its metadata file, and else None."""
     if url.endswith(f"/{exports.METADATA}"):
         return url.rpartition("/")[0]
     if not exports.is_export(url):
@@ -98,42 +129,20 @@ def _export_folder(url: str) -> str | None:
     return url
 
 
-def _read_seen(folder: str, hashes: dict[str, str]) -> SeenData:
-    files = []
-    for name in (TRAINED_IMAGES, *[TRAINED_FACTS] * (TRAINED_FACTS in hashes)):
-        url = storage.join(folder, name)
-        require(storage.exists(url), f"{url} is missing.")
-        files.append(storage.read_bytes(url))
-        check_hash(url, hashlib.sha256(files[-1]).hexdigest(), hashes.get(name))
+def _with_history(model: KnowledgeClip, name: str, folder: str, metadata: Metadata) -> LoadedModel:
+    """Reads the images and facts that the model in `folder` was trained on."""
+    # Earlier formats have no file of facts.
+    files = [TRAINED_IMAGES, TRAINED_FACTS] if TRAINED_FACTS in metadata.files else [TRAINED_IMAGES]
+    contents = [_read_checked(storage.join(folder, f), metadata.files.get(f)) for f in files]
     try:
-        return SeenData.decode(*files)
+        seen = SeenData.decode(*contents)
     except pa.ArrowInvalid as error:
         raise UserError(f"{folder}/{TRAINED_IMAGES} is damaged: {error}") from error
+    return LoadedModel(model, name, metadata.tasks, seen, metadata.unlisted_data)
 
 
-def load_pair(
-    checkpoint: str | None, baseline: str | None, start: BackboneConfig
-) -> tuple[LoadedModel, LoadedModel]:
-    """Whichever is not given is the CLIP that the other started from, unless flags name one."""
-    if checkpoint and baseline:
-        loaded = {
-            url: load_with_history(url, start) for url in dict.fromkeys((checkpoint, baseline))
-        }
-        return loaded[checkpoint], loaded[baseline]
-    given = load_with_history(checkpoint or baseline) if checkpoint or baseline else None
-    torch.manual_seed(0)  # for a backbone with random weights
-    clip = load_with_history(None, given.origin() if given and start == BackboneConfig() else start)
-    return (given or clip, clip) if checkpoint else (clip, given or clip)
-
-
-def build_checksum(build: ShardReader) -> str:
-    checksum = stable_hash(*(shard.sha256 for shard in build.manifest.shards))
-    return f"the build with checksum {checksum:016x}"
-
-
-def export_towers(trained: LoadedModel, url: str, overwrite: bool) -> None:
-    config, weights = replace(trained.model.config, relations=()), trained.model.towers.clip
-    about = exports.ExportMetadata(
-        exports.FORMAT_VERSION, config, trained.tasks, trained.unlisted_data
-    )
-    exports.write(url, overwrite, about, weights.state_dict(), trained.seen)
+def _read_checked(url: str, sha256: str | None) -> bytes:
+    require(storage.exists(url), f"{url} is missing.")
+    data = storage.read_bytes(url)
+    check_hash(url, hashlib.sha256(data).hexdigest(), sha256)
+    return data

@@ -1,9 +1,8 @@
-"""safetensors files, at a path or a URL."""
+"""Reads and writes safetensors files, at a path or a URL, with a check of their SHA-256."""
 
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
@@ -14,45 +13,47 @@ from schemas.io import storage
 
 
 def write_tensors(url: str, tensors: Mapping[str, Tensor]) -> str:
-    """Returns the file's SHA-256."""
-    with storage.atomic_write(url) as draft, _blamed(url, "written"):
+    """Writes the tensors atomically, and returns the file's SHA-256."""
+    with storage.atomic_write(url) as draft:
         draft.touch()
-        mode = draft.stat().st_mode
-        save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, draft)
-        draft.chmod(mode)  # safetensors leaves its files readable by their owner alone
+        default_mode = draft.stat().st_mode
+        try:
+            save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, draft)
+        except SafetensorError as error:
+            raise UserError(f"{url} cannot be written: {error}") from error
+        draft.chmod(default_mode)  # safetensors makes its files readable by their owner alone
         return storage.sha256(str(draft))
 
 
 def read_tensors(url: str, sha256: str | None = None) -> dict[str, Tensor]:
-    """safetensors has no checksum of its own, so damaged weights would load in silence."""
+    """Reads the tensors to the CPU, and checks the file against `sha256` if that is given.
+
+    safetensors has no checksum of its own, so damaged weights would otherwise load silently.
+    """
     fs, path = storage.locate(url)
     require(fs.exists(path), f"{url} is missing.")
     with (
         tempfile.TemporaryDirectory() as scratch,
         storage.wrap_disk_full(scratch),
-        _blamed(url, "read"),
+        ThreadPoolExecutor(1) as thread,
     ):
-        if not storage.is_local(url):
-            fs.get_file(path, path := f"{scratch}/file")
-        with ThreadPoolExecutor(1) as thread:
-            found = thread.submit(storage.sha256, path) if sha256 else None
-            # Copies: the file is mapped, and a later save removes it.
-            tensors = {name: tensor.clone() for name, tensor in load_file(path).items()}
-            check_hash(url, found.result() if found else None, sha256)
-            return tensors
+        local_path = path if storage.is_local(url) else f"{scratch}/file"
+        if local_path != path:
+            fs.get_file(path, local_path)
+        hashing = thread.submit(storage.sha256, local_path) if sha256 else None
+        try:
+            # Copies, because the file is memory-mapped and a later save may prune it.
+            tensors = {name: tensor.clone() for name, tensor in load_file(local_path).items()}
+        except SafetensorError as error:
+            raise UserError(f"{url} cannot be read: {error}") from error
+        check_hash(url, hashing.result() if hashing else None, sha256)
+        return tensors
 
 
-def check_hash(url: str, found: str | None, recorded: str | None) -> None:
+def check_hash(url: str, actual: str | None, recorded: str | None) -> None:
+    """Raises a UserError if the hashes differ. Earlier formats recorded none, which passes."""
     require(
-        recorded in (None, found),
+        recorded in (None, actual),
         f"{url} is damaged: its SHA-256 is not the one that was recorded. Restore it from a copy. "
-        "A run goes on from the checkpoint before, if this one's folder is removed.",
+        "If you remove this checkpoint's folder, a run resumes from the one before.",
     )
-
-
-@contextmanager
-def _blamed(url: str, verb: str) -> Iterator[None]:
-    try:
-        yield
-    except SafetensorError as error:
-        raise UserError(f"{url} cannot be {verb}: {error}") from error

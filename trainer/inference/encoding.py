@@ -1,7 +1,11 @@
-"""Answers any number of queries in bounded memory, encoding each image and text once."""
+"""Computes Y or R for any number of queries, in bounded memory and without gradients.
 
-from collections.abc import Iterator, Sequence
+Each distinct image and text is decoded and encoded once, however many queries and batches use it.
+"""
+
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import torch
@@ -11,118 +15,114 @@ from schemas.runtime.threads import prefetch
 from trainer.config.model import Precision
 from trainer.engine.device import autocast
 from trainer.engine.loader import to_device
+from trainer.model.feature_cache import FeatureCache
 from trainer.model.knowledge_clip import KnowledgeClip
-from trainer.model.packer import TowerInputs, long_tensor
+from trainer.model.packer import Packer, long_tensor
 from trainer.model.queries import LazyImage, Part, Query
-from trainer.model.towers import TowerFeatures
 
 TOKENS_PER_BATCH = {"cpu": 2048, "cuda": 32768}
+
+
+class _Batch(NamedTuple):
+    rows: slice  # of the list of queries
+    parts: list[Part]  # the distinct images and texts of those queries
+    first_used: list[Part]  # the parts that no earlier batch has
+    last_used: set[Part]  # the parts that no later batch has
 
 
 def encode_queries(
     model: KnowledgeClip, queries: Sequence[Query], precision: Precision = "fp32", r: bool = False
 ) -> Tensor:
-    """Y, or R, of each query, on the model's device."""
-    return encode_queries_by_model([model], queries, precision, r)[0]
+    """Returns Y [queries, embed_dim] on the model's device; with `r`, R [queries, fusion_width]."""
+    return encode_queries_by_model([model], queries, precision, want_r=r)[0]
 
 
 def encode_queries_by_model(
-    models: Sequence[KnowledgeClip], queries: Sequence[Query], precision: Precision, r: bool = False
+    models: Sequence[KnowledgeClip],
+    queries: Sequence[Query],
+    precision: Precision,
+    want_r: bool = False,
 ) -> list[Tensor]:
-    """Models that take the same inputs share their decoding, and equal towers share one pass."""
-    first = models[0]
-    if any(model.packer != first.packer for model in models):
-        return [encode_queries(model, queries, precision, r) for model in models]
-    distinct = {query: row for row, query in enumerate(_neighbourly(first, queries))}
-    widths = [m.config.fusion_width if r else m.config.clip["embed_dim"] for m in models]
-    answers = [torch.empty(len(distinct), width, device=first.device) for width in widths]
-    were_training, done = [model.training for model in models], 0
-    with torch.no_grad(), autocast(precision, first.device):
-        for found in _batched_answers([model.eval() for model in models], list(distinct), r):
-            for whole, rows in zip(answers, found, strict=True):
-                whole[done : done + len(rows)] = rows
-            done += len(found[0])
-    for model, was_training in zip(models, were_training, strict=True):
-        model.train(was_training)
-    order = long_tensor([distinct[query] for query in queries]).to(first.device)
-    return [whole[order] for whole in answers]
+    """Returns what `encode_queries` does, for each of several models on one device.
+
+    Models with the same input sizes share the decoded images. Models with equal towers, such as a
+    CLIP and a model trained from it with frozen towers, also share one pass through them.
+    """
+    packer, device = models[0].packer, models[0].device
+    if any(model.packer != packer for model in models):
+        return [encode_queries(model, queries, precision, want_r) for model in models]
+    row_of = {query: row for row, query in enumerate(_order_for_reuse(packer, queries))}
+    with torch.no_grad(), autocast(precision, device), ExitStack() as restore_modes:
+        for model in models:
+            restore_modes.callback(model.train, model.training)
+            model.eval()
+        outputs = _encode_in_batches(models, list(row_of), want_r)
+    rows = long_tensor([row_of[query] for query in queries]).to(device)
+    return [output[rows] for output in outputs]
 
 
-def _neighbourly(model: KnowledgeClip, queries: Sequence[Query]) -> list[Query]:
-    """Queries about one image or head together, so that its tokens are not kept for long."""
+def _order_for_reuse(packer: Packer, queries: Sequence[Query]) -> list[Query]:
+    """Returns the distinct queries, with those that share an image or a head next to each other.
+
+    That part's tokens then leave the cache soon.
+    """
     groups: dict[Part, list[Query]] = {}
     for query in dict.fromkeys(queries):
         images = [part for part in query.parts if isinstance(part, LazyImage)]
-        groups.setdefault((images or query.parts)[0], []).append(query)
-    return [query for part in model.packer.distinct(groups) for query in groups[part]]
+        groups.setdefault(images[0] if images else query.parts[0], []).append(query)
+    return [query for part in packer.distinct(groups) for query in groups[part]]
 
 
-class _Batch(NamedTuple):
-    queries: list[Query]
-    parts: list[Part]
-    new: list[Part]  # that no earlier batch has
-    lasting: set[Part]  # that a later batch has too
-
-
-def _batches(model: KnowledgeClip, queries: list[Query]) -> list[_Batch]:
-    batches, start, tokens, latest = [], 0, 0, dict[Part, _Batch]()
+def _plan_batches(packer: Packer, queries: list[Query], tokens_per_batch: int) -> list[_Batch]:
+    """Cuts the queries into batches, and finds the first and the last batch of each part."""
+    batches = []
+    latest_batch: dict[Part, _Batch] = {}
+    start = tokens = 0
     for stop, query in enumerate(queries, 1):
-        tokens += sum(map(model.packer.length, query.parts))
-        if tokens < TOKENS_PER_BATCH[model.device.type] and stop < len(queries):
+        tokens += sum(map(packer.length, query.parts))
+        if tokens < tokens_per_batch and stop < len(queries):
             continue
-        own = queries[start:stop]
-        batch = _Batch(own, model.packer.parts_of({"all": own}), [], set())
-        for part in batch.parts:
-            if part in latest:
-                latest[part].lasting.add(part)
+        parts = packer.parts_of({"all": queries[start:stop]})
+        batch = _Batch(slice(start, stop), parts, first_used=[], last_used=set(parts))
+        for part in parts:
+            if part in latest_batch:
+                latest_batch[part].last_used.remove(part)
             else:
-                batch.new.append(part)
-            latest[part] = batch
+                batch.first_used.append(part)
+            latest_batch[part] = batch
         batches.append(batch)
         start, tokens = stop, 0
     return batches
 
 
-def _batched_answers(
-    models: list[KnowledgeClip], queries: list[Query], r: bool
-) -> Iterator[list[Tensor]]:
-    packer, device, batches = models[0].packer, models[0].device, _batches(models[0], queries)
-    bypasses = [not r and model.equals_clip() for model in models]
-    leaders = [next(m for m in models if m.towers.equals(model.towers)) for model in models]
-    encoders = {leader: _Encoder(leader) for leader in leaders}
-    for leader, bypass in zip(leaders, bypasses, strict=True):
-        encoders[leader].keep_tokens |= not bypass
+def _encode_in_batches(
+    models: Sequence[KnowledgeClip], queries: list[Query], want_r: bool
+) -> list[Tensor]:
+    """Returns each model's float32 outputs for the queries, which must be distinct."""
+    packer, device = models[0].packer, models[0].device
+    batches = _plan_batches(packer, queries, TOKENS_PER_BATCH[device.type])
+    widths = [m.config.fusion_width if want_r else m.config.clip["embed_dim"] for m in models]
+    outputs = [torch.empty(len(queries), width, device=device) for width in widths]
+
+    # Plain CLIP's Y needs neither the fusion nor the towers' tokens.
+    needs_fusion = {model: want_r or not model.equals_clip() for model in models}
+    towers_of = {m: next(o.towers for o in models if o.towers.equals(m.towers)) for m in models}
+    feeds_fusion = {towers_of[model] for model in models if needs_fusion[model]}
+    caches = {t: FeatureCache(t, keep_tokens=t in feeds_fusion) for t in towers_of.values()}
 
     with ThreadPoolExecutor() as decoders:
-        packed = prefetch(packer.pack_parts(batch.new, decoders.map) for batch in batches)
-        for batch, inputs in zip(batches, packed, strict=True):
-            fusion = packer.pack_queries({"all": batch.queries}, batch.parts, ["all"] * r)
-            inputs, fusion = to_device((inputs, fusion), device)
-            encoded = {leader: encode(batch, inputs) for leader, encode in encoders.items()}
-            yield [
-                model.fuse(encoded[leader], fusion, bypass)["all"]
-                for model, leader, bypass in zip(models, leaders, bypasses, strict=True)
-            ]
-
-
-class _Encoder:
-    """A model's towers, with the results that later batches need."""
-
-    def __init__(self, model: KnowledgeClip) -> None:
-        self._model, self.keep_tokens = model, False
-        self._kept: dict[Part, tuple[Tensor, Tensor]] = {}
-
-    def __call__(self, batch: _Batch, new: TowerInputs) -> TowerFeatures:
-        encoded = self._model.towers(new, self.keep_tokens)
-        if len(batch.new) == len(batch.parts) and not batch.lasting:
-            return encoded
-        length = self._model.packer.length
-        lengths = [length(p) * self.keep_tokens for p in batch.new if not isinstance(p, LazyImage)]
-        fresh = dict(zip(batch.new, encoded.split(lengths), strict=True))
-        found = [fresh.get(part) or self._kept[part] for part in batch.parts]
-        for part in batch.parts:
-            if part not in batch.lasting:
-                self._kept.pop(part, None)
-            elif part in fresh:  # copies, or a slice would keep its whole batch alive
-                self._kept[part] = fresh[part][0].clone(), fresh[part][1].clone()
-        return encoded.joined(found, sum(isinstance(part, LazyImage) for part in batch.parts))
+        decoded = prefetch(packer.pack_parts(batch.first_used, decoders.map) for batch in batches)
+        for batch, new_inputs in zip(batches, decoded, strict=True):
+            fusion_inputs = packer.pack_queries(
+                {"all": queries[batch.rows]}, batch.parts, r_names=["all"] if want_r else []
+            )
+            new_inputs, fusion_inputs = to_device((new_inputs, fusion_inputs), device)
+            features = {
+                towers: cache.encode(batch.parts, batch.first_used, new_inputs, batch.last_used)
+                for towers, cache in caches.items()
+            }
+            for model, output in zip(models, outputs, strict=True):
+                output[batch.rows] = model.fuse(
+                    features[towers_of[model]], fusion_inputs, skip_fusion=not needs_fusion[model]
+                )["all"]
+    return outputs

@@ -1,4 +1,4 @@
-"""Starts a model from one of open_clip's backbones, or from a preset."""
+"""Builds an untrained model from one of open_clip's backbones, or from the built-in `tiny`."""
 
 import os
 from collections.abc import Sequence
@@ -16,32 +16,56 @@ from schemas.io import storage
 from trainer.model.config import ModelConfig
 from trainer.model.knowledge_clip import KnowledgeClip
 
-PRESETS = {"paper": "ViT-L-14-quickgelu"}
-PLAIN_TOWER_SETTINGS = {"width", "head_width", "heads", "layers", "mlp_ratio", "ls_init_value"}
-PLAIN_TOWER_SETTINGS |= {"image_size", "patch_size", "context_length", "vocab_size"}
+PRESETS = {"paper": "ViT-L-14-quickgelu"}  # other names that --backbone accepts
+
+# A backbone with any other setting is not a plain CLIP, and towers.py would compute it wrongly.
+SUPPORTED_TOWER_SETTINGS = {
+    "width",
+    "head_width",
+    "heads",
+    "layers",
+    "mlp_ratio",
+    "ls_init_value",
+    "image_size",
+    "patch_size",
+    "context_length",
+    "vocab_size",
+}
+SMALL_FUSION_RADIUS = 0.05  # keeps a single entity's Y at a cosine over 0.9987 to the towers' own
+
+# The `tiny` backbone is for tests and demos, and needs no download.
 TINY_CLIP: dict[str, Any] = {
     "embed_dim": 64,
     "vision_cfg": {"image_size": 48, "patch_size": 12, "width": 64, "head_width": 16, "layers": 2},
     "text_cfg": {"context_length": 77, "vocab_size": 49408, "width": 64, "heads": 4, "layers": 2},
 }
-TINY_TOWER_SEED = 0
-LONE_RADIUS = 0.05  # which keeps a cosine of 0.9987 to the towers' embedding
 TINY_FUSION: dict[str, Any] = {"fusion_width": 64, "fusion_layers": 2, "fusion_heads": 4}
+TINY_TOWER_SEED = 0
 
 
 def start_model(
     backbone: str, pretrained: str | None, relations: Sequence[str], fusion: str = "full"
 ) -> KnowledgeClip:
-    """A model whose Y equals CLIP's embedding. With no `pretrained`, the towers are random."""
-    config = _configure(PRESETS.get(backbone, backbone), pretrained, tuple(relations))
+    """Returns a model with CLIP's towers and new fusion layers, so its Y is CLIP's embedding.
+
+    `pretrained` is an open_clip tag or a weights file. Without it the towers are random.
+    `fusion` is "full" or "small".
+    """
+    config = _model_config(PRESETS.get(backbone, backbone), pretrained, tuple(relations))
     if fusion == "small":
         width = config.clip["embed_dim"] // 2
-        sizes = {"fusion_width": width, "fusion_layers": 1, "fusion_heads": max(width // 64, 1)}
-        config = replace(config, **sizes, lone_radius=LONE_RADIUS)
+        config = replace(
+            config,
+            fusion_width=width,
+            fusion_layers=1,
+            fusion_heads=max(width // 64, 1),
+            lone_radius=SMALL_FUSION_RADIUS,
+        )
     return KnowledgeClip(config, starting_clip(config))
 
 
 def starting_clip(config: ModelConfig) -> open_clip.CLIP:
+    """Returns the CLIP that a model starts from, which is also its teacher for distillation."""
     if config.pretrained is None:
         return _tiny_clip(config) if config.backbone == "tiny" else open_clip.CLIP(**config.clip)
     clip = empty_clip(config)
@@ -59,7 +83,7 @@ def starting_clip(config: ModelConfig) -> open_clip.CLIP:
 def _tiny_clip(config: ModelConfig) -> open_clip.CLIP:
     """Draws the tiny backbone's weights from a fixed seed, which stands in for a weights file.
 
-    So they can be made again, as the teacher of a resumed run or as a baseline.
+    The same weights can so be made again, as a run's teacher or as a baseline in evaluation.
     """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(TINY_TOWER_SEED)
@@ -70,34 +94,39 @@ def _tiny_clip(config: ModelConfig) -> open_clip.CLIP:
 
 
 def check_start_unchanged(config: ModelConfig) -> None:
-    """Before a model's starting weights are loaded again, as its teacher or its baseline."""
-    if (file := config.pretrained) and config.pretrained_sha256:
+    """Raises a UserError if the weights file that a model started from has changed or gone.
+
+    Call it before loading that file again, as the model's teacher or its baseline.
+    """
+    if config.pretrained and config.pretrained_sha256:
         require(
-            os.path.isfile(file) and storage.sha256(file) == config.pretrained_sha256,
-            f"{file} has changed or gone since this model started from it. Restore the file with "
-            f"the SHA-256 {config.pretrained_sha256}.",
+            os.path.isfile(config.pretrained)
+            and storage.sha256(config.pretrained) == config.pretrained_sha256,
+            f"{config.pretrained} has changed or gone since this model started from it. "
+            f"Restore the file with the SHA-256 {config.pretrained_sha256}.",
         )
 
 
 def empty_clip(config: ModelConfig) -> open_clip.CLIP:
-    """For weights to be loaded into, so with no time spent on a random start."""
+    """Returns a CLIP with uninitialised weights, to load into. It skips the slow random init."""
     with torch.device("meta"):
         clip = open_clip.CLIP(**config.clip)
-    clip.to_empty(device="cpu").attn_mask.fill_(-torch.inf).triu_(1)  # not among the weights
+    clip.to_empty(device="cpu")
+    clip.attn_mask.fill_(-torch.inf).triu_(1)  # the causal mask, which no weights file holds
     return clip
 
 
-def _configure(backbone: str, pretrained: str | None, relations: tuple[str, ...]) -> ModelConfig:
-    mean, std = open_clip.OPENAI_DATASET_MEAN, open_clip.OPENAI_DATASET_STD
+def _model_config(backbone: str, pretrained: str | None, relations: tuple[str, ...]) -> ModelConfig:
+    """Checks --backbone and --pretrained, and returns their config with the full fusion."""
     if backbone == "tiny":
         require(not pretrained, "--backbone tiny has no pretrained weights.")
         return ModelConfig(
-            backbone,
-            None,
-            TINY_CLIP,
-            mean,
-            std,
-            relations,
+            backbone=backbone,
+            pretrained=None,
+            clip=TINY_CLIP,
+            mean=open_clip.OPENAI_DATASET_MEAN,
+            std=open_clip.OPENAI_DATASET_STD,
+            relations=relations,
             tower_seed=TINY_TOWER_SEED,
             **TINY_FUSION,
         )
@@ -109,22 +138,25 @@ def _configure(backbone: str, pretrained: str | None, relations: tuple[str, ...]
     require(
         set(clip) - {"quick_gelu"} == {"embed_dim", "vision_cfg", "text_cfg"}
         and clip["vision_cfg"].get("patch_size")
-        and {*clip["vision_cfg"], *clip["text_cfg"]} <= PLAIN_TOWER_SETTINGS,
+        and {*clip["vision_cfg"], *clip["text_cfg"]} <= SUPPORTED_TOWER_SETTINGS,
         f"--backbone {backbone} is not supported: it must have CLIP's own ViT, causal text "
         "Transformer and tokenizer, as ViT-B-32, ViT-B-16, ViT-L-14 and ViT-H-14 do.",
     )
-    tag = open_clip.get_pretrained_cfg(backbone, pretrained or "")
-    tags = [*open_clip.list_pretrained_tags_by_model(backbone), "none"]
+    tag = open_clip.get_pretrained_cfg(backbone, pretrained or "")  # empty if there is no such tag
+    file = os.path.abspath(pretrained) if pretrained and not tag else None
     require(
-        tag or not pretrained or os.path.isfile(pretrained),
+        file is None or os.path.isfile(file),
         f"{backbone} has no weights called {pretrained}. Give --pretrained a file, "
-        f"or one of: {', '.join(tags)}.",
+        f"or one of: {', '.join([*open_clip.list_pretrained_tags_by_model(backbone), 'none'])}.",
     )
-    if tag.get("quick_gelu"):  # OpenAI's weights load without it too, and give other embeddings
+    if tag.get("quick_gelu"):  # OpenAI's weights also load with GELU, but give wrong embeddings
         clip["quick_gelu"] = True
-    sha256 = None
-    if pretrained and not tag:
-        pretrained = os.path.abspath(pretrained)
-        sha256 = storage.sha256(pretrained)
-    mean, std = tuple(tag.get("mean", mean)), tuple(tag.get("std", std))
-    return ModelConfig(backbone, pretrained, clip, mean, std, relations, pretrained_sha256=sha256)
+    return ModelConfig(
+        backbone=backbone,
+        pretrained=file or pretrained,
+        clip=clip,
+        mean=tuple(tag.get("mean", open_clip.OPENAI_DATASET_MEAN)),
+        std=tuple(tag.get("std", open_clip.OPENAI_DATASET_STD)),
+        relations=relations,
+        pretrained_sha256=storage.sha256(file) if file else None,
+    )

@@ -1,4 +1,4 @@
-"""All that rebuilding a model needs, apart from its weights. A checkpoint stores it."""
+"""The model's architecture and origin, as checkpoints and exports store them."""
 
 from typing import Any
 
@@ -6,18 +6,25 @@ from msgspec import Struct
 
 
 class ModelConfig(Struct, frozen=True):
-    backbone: str
-    pretrained: str | None
-    clip: dict[str, Any]  # open_clip's model configuration; QuickGELU is here, not in the weights
-    mean: tuple[float, ...]
+    """Everything that is needed to rebuild a model, apart from its weights.
+
+    The fields' names are keys in stored JSON files.
+    """
+
+    backbone: str  # an open_clip model name, or "tiny"
+    pretrained: str | None  # the open_clip tag or the file that the towers started from
+    clip: dict[str, Any]  # open_clip's model config. Only this tells QuickGELU from GELU
+    mean: tuple[float, ...]  # of the image normalisation, for each channel
     std: tuple[float, ...]
-    relations: tuple[str, ...]  # the classes of E2R
+    relations: tuple[str, ...]  # the classes of the relation classifier
     fusion_width: int = 1024
     fusion_layers: int = 4
     fusion_heads: int = 16
-    lone_radius: float | None = None  # how far the fusion may move the Y of a lone entity
-    pretrained_sha256: str | None = None  # if `pretrained` is a file
-    tower_seed: int | None = None  # if the towers start from the random weights of this seed
+    # How far the fusion may move the Y of a single entity from CLIP's embedding. Only the small
+    # fusion has this bound.
+    lone_radius: float | None = None
+    pretrained_sha256: str | None = None  # set if `pretrained` is a file
+    tower_seed: int | None = None  # set if the towers started from this seed's random weights
 
     @property
     def image_size(self) -> int:
@@ -25,8 +32,10 @@ class ModelConfig(Struct, frozen=True):
 
     @property
     def image_tokens(self) -> int:
+        """The number of patches in an image. The class token is not counted."""
         return (self.image_size // self.clip["vision_cfg"]["patch_size"]) ** 2
 
     @property
     def context_length(self) -> int:
+        """The most tokens in a text, with its start and end tokens."""
         return self.clip["text_cfg"].get("context_length", 77)

@@ -1,7 +1,10 @@
-"""Frozen towers give the same result each time, so on a CPU each entity passes through once."""
+"""A cache of the towers' outputs, so that an image or a text passes through them only once."""
 
-from collections.abc import Hashable
+import math
+from collections.abc import Collection, Hashable, Sequence
+from functools import partial
 from hashlib import blake2b
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,25 +13,80 @@ from trainer.model.packer import TowerInputs, pack_tokens
 from trainer.model.towers import TowerFeatures, Towers
 
 
-class FeatureCache:
-    """Keeps what comes first, up to `limit` bytes: in a shuffled stream, the commonest do."""
+class _Entry(NamedTuple):
+    """The towers' outputs for one image or text."""
 
-    def __init__(self, towers: Towers, limit: int) -> None:
-        self._towers, self._room = towers, limit
-        self._kept: dict[Hashable, tuple[Tensor, Tensor]] = {}
+    embedding: Tensor  # [embed_dim]
+    tokens: Tensor  # [tokens, the tower's width]
+    is_image: bool
+
+
+class FeatureCache:
+    """Runs towers whose weights do not change, and keeps their outputs for later batches.
+
+    Training with frozen towers calls it in place of them. It then fills to `limit` bytes and never
+    evicts: in a shuffled stream, the most common entities tend to come first.
+
+    Inference knows all its batches in advance. It calls `encode`, and has each entry evicted at
+    its last use.
+    """
+
+    def __init__(self, towers: Towers, limit: float = math.inf, keep_tokens: bool = True) -> None:
+        self._run_towers = partial(towers, keep_tokens=keep_tokens)
+        self._bytes_left = limit
+        self._entries: dict[Hashable, _Entry] = {}
+
+    def __call__(self, inputs: TowerInputs) -> TowerFeatures:
+        """Returns `towers(inputs)`. Images are looked up by their pixels, and texts by tokens."""
+        digests = [blake2b(image.numpy()).digest() for image in inputs.images]
+        texts = inputs.texts()
+        new_rows = [row for row, digest in enumerate(digests) if digest not in self._entries]
+        new_texts = [text for text in texts if text not in self._entries]
+        return self.encode(
+            keys=[*digests, *texts],
+            new_keys=[*(digests[row] for row in new_rows), *new_texts],
+            new_inputs=pack_tokens(inputs.images[new_rows], new_texts),
+        )
 
     @torch.no_grad()
-    def __call__(self, inputs: TowerInputs) -> TowerFeatures:
-        images = [blake2b(image.numpy()).digest() for image in inputs.images]
-        texts = inputs.texts()
-        new_rows = [row for row, key in enumerate(images) if key not in self._kept]
-        new_texts = [text for text in texts if text not in self._kept]
-        encoded = self._towers(pack_tokens(inputs.images[new_rows], new_texts))
-        new_keys = [*(images[row] for row in new_rows), *new_texts]
-        fresh = dict(zip(new_keys, encoded.split(list(map(len, new_texts))), strict=True))
-        for key, (embedding, tokens) in fresh.items():
-            if self._room > 0:  # copies, or a slice would keep its whole batch alive
-                self._kept[key] = embedding.clone(), tokens.clone()
-                self._room -= embedding.nbytes + tokens.nbytes
-        parts = [fresh.get(key) or self._kept[key] for key in (*images, *texts)]
-        return encoded.joined(parts, len(images))
+    def encode(
+        self,
+        keys: Sequence[Hashable],
+        new_keys: Sequence[Hashable],
+        new_inputs: TowerInputs,
+        evict: Collection[Hashable] = (),
+    ) -> TowerFeatures:
+        """Returns the features of `keys`, which name a batch's images and then its texts.
+
+        `new_keys` are those that the cache lacks, and `new_inputs` holds their pixels and tokens.
+        `evict` are those that no later batch needs.
+        """
+        new = self._run_towers(new_inputs)
+        if len(new_keys) == len(evict) == len(keys):  # nothing to look up, and nothing to keep
+            return new
+        new_entries = dict(zip(new_keys, _split(new, new_inputs), strict=True))
+        entries = [new_entries.get(key) or self._entries[key] for key in keys]
+        for key, (embedding, tokens, is_image) in new_entries.items():
+            if self._bytes_left > 0 and key not in evict:
+                # Copies, because a view would keep its whole batch in memory.
+                self._entries[key] = _Entry(embedding.clone(), tokens.clone(), is_image)
+                self._bytes_left -= embedding.nbytes + tokens.nbytes
+        for key in evict:
+            self._entries.pop(key, None)
+        return TowerFeatures(
+            torch.stack([entry.embedding for entry in entries]),
+            # An empty slice gives the result its width, if the batch has no image or no text.
+            torch.cat([new.image_tokens[:0], *(e.tokens for e in entries if e.is_image)]),
+            torch.cat([new.text_tokens[:0], *(e.tokens for e in entries if not e.is_image)]),
+        )
+
+
+def _split(features: TowerFeatures, inputs: TowerInputs) -> list[_Entry]:
+    """Splits a batch's features into views, one for each image and text.
+
+    If the towers kept no tokens, each entry's tokens are empty.
+    """
+    images = features.image_tokens.tensor_split(len(inputs.images)) if len(inputs.images) else ()
+    *texts, _ = features.text_tokens.tensor_split(inputs.packing.lengths().cumsum().tolist())
+    is_image = [True] * len(images) + [False] * len(texts)
+    return list(map(_Entry, features.embeddings, [*images, *texts], is_image))

@@ -1,4 +1,17 @@
-"""Knowledge-CLIP: Y and R of any triplet, whole or in part."""
+"""The Knowledge-CLIP model, which computes Y and R for a batch of queries.
+
+A query is a knowledge-graph triplet (head, relation, tail) in which any element may be absent.
+Y(h,r,t) is its embedding: a unit vector in CLIP's space, which is compared with others by cosine.
+R(h,r,t) is a feature vector from which the relation between the head and the tail is classified.
+
+    1. The towers encode each image and text into CLIP's embedding and a sequence of tokens.
+    2. The fusion Transformer reads [read-out token, head's tokens, relation, tail's tokens].
+    3. Y = normalize(head's embedding + tail's embedding + correction), where the correction is a
+       projection of the fusion's output at the read-out token.
+    4. R is the fusion's output at the relation's token.
+
+The projection starts at zero, so an untrained model's Y of an image or a text is CLIP's embedding.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +20,6 @@ import open_clip
 import torch
 import torch.nn.functional as F
 from msgspec.structs import replace
-from open_clip.transformer import ResidualAttentionBlock
 from torch import Tensor, nn
 
 from trainer.model.config import ModelConfig
@@ -17,11 +29,22 @@ from trainer.model.packed import compile_blocks
 from trainer.model.packer import FusionInputs, ModelInputs, Packer, TowerInputs
 from trainer.model.towers import TowerFeatures, Towers
 
-FIRST_SCALE, MAX_SCALE = 30, 100
-FIRST_BOUNDED_SCALE = 70  # candidates that can hardly move must be told apart by less
+# The logit scale, or inverse temperature, of the contrastive losses. It starts higher with the
+# small fusion, whose candidates can hardly move and so must be told apart by smaller differences.
+INITIAL_SCALE = 30
+INITIAL_SCALE_OF_SMALL_FUSION = 70
+MAX_SCALE = 100
 
 
 class KnowledgeClip(nn.Module):
+    """CLIP's towers, the fusion Transformer, and the small heads that the losses use.
+
+    Example:
+
+        inputs = model.packer.pack({"tails": [Query("dog", "is a")]})
+        y = model(inputs)["tails"]  # [1, embed_dim]
+    """
+
     def __init__(self, config: ModelConfig, clip: open_clip.CLIP) -> None:
         super().__init__()
         self.config = config
@@ -29,52 +52,64 @@ class KnowledgeClip(nn.Module):
         width = config.fusion_width
         self.towers = Towers(config, clip)
         self.fusion = Fusion(config, self.towers.image_width, self.towers.text_width)
-        # Zero, so that training starts from CLIP's embeddings instead of wrecking them.
-        # Queries with an image have the second, so that a graph of texts leaves images alone.
+        # From the read-out token to Y's correction. It starts at zero, because a random one would
+        # destroy what CLIP knows. Text-only queries use [0] and those with an image use [1], so
+        # that training on a graph of texts leaves the images' embeddings alone.
         self.projection = nn.Parameter(torch.zeros(2, config.clip["embed_dim"], width))
+        # The relation classifier of the E2R (entity to relation) loss.
         self.relation_hidden = nn.Sequential(nn.Linear(width, width), nn.GELU())
         self.relation_weight = nn.Parameter(torch.randn(len(config.relations), width) * 0.02)
         self.relation_bias = nn.Parameter(torch.zeros(len(config.relations)))
+        # From R to the weight of a subgraph's edge, in the G2E (graph to entity) loss.
         self.gate = nn.Linear(width, 1)
-        scale = FIRST_BOUNDED_SCALE if config.lone_radius else FIRST_SCALE
+        scale = INITIAL_SCALE_OF_SMALL_FUSION if config.lone_radius else INITIAL_SCALE
         self.log_scale = nn.Parameter(torch.tensor(math.log(scale)))
-        self.feature_cache: FeatureCache | None = None
+        self.feature_cache: FeatureCache | None = None  # set to train with frozen towers
 
     def forward(self, inputs: ModelInputs) -> dict[str, Tensor]:
-        """Y or R for each named list of queries that was packed."""
+        """Returns Y [queries, embed_dim] or R [queries, fusion_width] for each list of queries."""
         return self.fuse(self.encode(inputs.towers), inputs.fusion)
 
     def encode(self, inputs: TowerInputs) -> TowerFeatures:
-        return (self.feature_cache or self.towers)(inputs)
+        """Runs the first half of `forward`: the towers, through the cache if there is one."""
+        return self.feature_cache(inputs) if self.feature_cache else self.towers(inputs)
 
     def fuse(
-        self, encoded: TowerFeatures, inputs: FusionInputs, bypass: bool = False
+        self, features: TowerFeatures, inputs: FusionInputs, skip_fusion: bool = False
     ) -> dict[str, Tensor]:
-        """`bypass` skips the fusion layers, which changes no Y while `equals_clip` holds."""
-        y = F.embedding(inputs.entities, F.pad(encoded.embeddings, (0, 0, 1, 0))).sum(1)
-        answers = {}
-        if not bypass:
-            read = self.fusion(encoded, inputs)
-            y = y + self._correction(read, inputs)
-            answers = {name: read.index_select(0, rows) for name, rows in inputs.r.items()}
-        y = F.normalize(y)
-        return answers | {name: y.index_select(0, rows) for name, rows in inputs.y.items()}
+        """Runs the second half of `forward`, from the towers' features to Y and R.
 
-    def _correction(self, read: Tensor, inputs: FusionInputs) -> Tensor:
-        of_texts, of_images = F.linear(read, self.projection.flatten(0, 1)).chunk(2, 1)
-        shift = torch.where(inputs.has_image[:, None], of_images, of_texts)
-        shift = shift.float() * read.shape[1] ** -0.5
+        `skip_fusion` leaves out the fusion Transformer. That gives no R, and gives the same Y as
+        long as `equals_clip()` holds.
+        """
+        embeddings = F.pad(features.embeddings, (0, 0, 1, 0))  # row 0 is zero: an absent entity
+        y = F.embedding(inputs.entities, embeddings).sum(1)  # the head's plus the tail's
+        r = {}
+        if not skip_fusion:
+            fused = self.fusion(features, inputs)
+            y = y + self._correction(fused, inputs)
+            r = {name: fused.index_select(0, rows) for name, rows in inputs.r_sequences.items()}
+        y = F.normalize(y)
+        return r | {name: y.index_select(0, rows) for name, rows in inputs.y_sequences.items()}
+
+    def _correction(self, fused: Tensor, inputs: FusionInputs) -> Tensor:
+        """Projects [sequences, fusion_width] to what is added to Y, [sequences, embed_dim]."""
+        text_only, with_image = F.linear(fused, self.projection.flatten(0, 1)).chunk(2, 1)
+        correction = torch.where(inputs.has_image[:, None], with_image, text_only)
+        correction = correction.float() * self.config.fusion_width**-0.5
         if radius := self.config.lone_radius:
-            excess = shift.square().sum(1) * inputs.is_lone / radius**2
-            shift = shift * (1 + excess[:, None]).rsqrt()
-        return shift
+            # Shrink a single entity's correction smoothly, to a length below the radius.
+            excess = correction.square().sum(1) * inputs.is_single_entity / radius**2
+            correction = correction * (1 + excess[:, None]).rsqrt()
+        return correction
 
     def relation_logits(self, r: Tensor) -> Tensor:
+        """Classifies R(h,-,t), from [queries, fusion_width] to [queries, len(config.relations)]."""
         return F.linear(self.relation_hidden(r), self.relation_weight, self.relation_bias).float()
 
     @torch.no_grad()
     def adopt_relations(self, phrases: Sequence[str]) -> None:
-        """Makes these the classes of E2R. Those that it had, by phrase, keep what they learned."""
+        """Makes `phrases` the relation classifier's classes. Known phrases keep their weights."""
         weight = torch.randn(len(phrases), self.config.fusion_width) * 0.02
         bias = torch.zeros(len(phrases))
         for new, phrase in enumerate(phrases):
@@ -85,6 +120,7 @@ class KnowledgeClip(nn.Module):
         self.config = replace(self.config, relations=tuple(phrases))
 
     def equals_clip(self) -> bool:
+        """Returns whether the projection is still zero, so that Y depends on the towers alone."""
         return not self.projection.any()
 
     @property
@@ -93,11 +129,16 @@ class KnowledgeClip(nn.Module):
 
     @torch.no_grad()
     def cap_scale(self) -> None:
-        """After each update: a clamp in the loss would leave the scale stuck at its cap."""
+        """Clamps the logit scale in place. Call it after each optimizer step.
+
+        A clamp inside the loss would have no gradient at the cap, so the scale would stick there.
+        """
         self.log_scale.clamp_(max=math.log(MAX_SCALE))
 
     def recompute_activations(self) -> None:
+        """Turns on activation checkpointing for every Transformer block."""
         self.towers.recompute = self.fusion.recompute = True
 
     def compile_blocks(self) -> None:
-        compile_blocks(part for part in self.modules() if isinstance(part, ResidualAttentionBlock))
+        """Turns on torch.compile for every Transformer block."""
+        compile_blocks(self)

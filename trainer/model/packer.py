@@ -1,11 +1,14 @@
-"""Turns a batch of queries into index tensors.
+"""Turns a batch of queries into the model's input tensors.
 
-This runs in the loader's workers, so a training step loops over no samples.
+Each distinct image and text passes through the towers once, and each distinct query through the
+fusion once. So the inputs are the distinct parts, and index tensors that assemble the queries from
+the towers' outputs. This runs in the loader's workers, so a training step loops over no samples.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from enum import IntEnum
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -17,32 +20,38 @@ from trainer.model.packed import Packing, SharedPrefixes
 from trainer.model.queries import LazyImage, Part, Query, Text
 from trainer.model.tokenizer import tokenize
 
-# Rows of the fusion's learned marks. The first two are also tokens in their own right.
-READ_OUT, MASK, HEAD, RELATION, TAIL = range(5)
+# The rows of the fusion's role embeddings. The first two also serve as tokens: the read-out token
+# starts every sequence, and the mask token stands in for an absent relation.
+Role = IntEnum("Role", ["READ_OUT", "MASK", "HEAD", "RELATION", "TAIL"], start=0)
 
 
 class TowerInputs(NamedTuple):
+    """A batch's distinct images and texts. Texts that begin alike share the rows of that prefix."""
+
     images: Tensor  # [images, size, size, 3], uint8
-    tokens: Tensor  # the last of each distinct beginning of a text
-    positions: Tensor  # of that token in its text
-    shared: SharedPrefixes
-    packing: Packing
+    token_ids: Tensor  # [rows]
+    positions: Tensor  # [rows]: the position of each row's token in its text
+    prefixes: SharedPrefixes  # between those rows and the texts' tokens
+    packing: Packing  # of the texts' tokens
 
     def texts(self) -> list[tuple[int, ...]]:
-        tokens = self.tokens[self.shared.rows].tolist()
-        return [tuple(tokens[a:b]) for a, b in pairwise(self.packing.starts.tolist())]
+        """Returns the token ids of each text."""
+        ids = self.token_ids[self.prefixes.row_of_token].tolist()
+        return [tuple(ids[start:stop]) for start, stop in pairwise(self.packing.starts.tolist())]
 
 
 class FusionInputs(NamedTuple):
-    rows: Tensor  # for each token, its row in [read-out, mask, image tokens, text tokens]
-    roles: Tensor  # for each token, its mark
+    """The fusion's packed sequences, one for each distinct query, as indices of tower outputs."""
+
+    token_rows: Tensor  # [tokens]: rows of the table [read-out, mask, *image tokens, *text tokens]
+    roles: Tensor  # [tokens]: each token's Role
     packing: Packing
-    read: Tensor  # for each sequence, the token to read
-    entities: Tensor  # [sequences, 2]: rows in [absent, images, texts] of the head and the tail
-    has_image: Tensor  # for each sequence
-    is_lone: Tensor  # it has one entity and no relation
-    y: dict[str, Tensor]  # for each named list of Y queries, their sequences
-    r: dict[str, Tensor]
+    pooled: Tensor  # [sequences]: the token to output: the read-out for Y, the relation for R
+    entities: Tensor  # [sequences, 2]: the head's and the tail's rows of [absent, *images, *texts]
+    has_image: Tensor  # [sequences], bool
+    is_single_entity: Tensor  # [sequences], bool: one entity and no relation
+    y_sequences: dict[str, Tensor]  # for each named list of Y queries, the sequence of each query
+    r_sequences: dict[str, Tensor]  # likewise for the lists of R queries
 
 
 class ModelInputs(NamedTuple):
@@ -50,124 +59,172 @@ class ModelInputs(NamedTuple):
     fusion: FusionInputs
 
 
+class _FusionSequence(NamedTuple):
+    """A query whose parts are replaced by their numbers. The number 0 means absent."""
+
+    head: int
+    relation: int
+    tail: int
+    wants_r: bool
+
+
 @dataclass(frozen=True)
 class Packer:
+    """Packs queries for one model. It holds no weights, so it is cheap to send to a worker."""
+
     image_size: int
     image_tokens: int
     context_length: int
 
+    def pack(
+        self, queries: Mapping[str, Sequence[Query]], r_names: Collection[str] = ()
+    ) -> ModelInputs:
+        """Packs named lists of queries. The model gives R for those in `r_names`, and else Y."""
+        parts = self.parts_of(queries)
+        return ModelInputs(self.pack_parts(parts), self.pack_queries(queries, parts, r_names))
+
+    def parts_of(self, queries: Mapping[str, Sequence[Query]]) -> list[Part]:
+        """Returns the queries' distinct images and texts, in the order of `distinct`."""
+        return self.distinct(part for query in chain(*queries.values()) for part in query.parts)
+
+    def distinct(self, parts: Iterable[Part]) -> list[Part]:
+        """Returns each part once, in the order of the towers' outputs: images, then texts.
+
+        The texts are sorted by length, so that their `Packing` has few groups.
+        """
+        return sorted(dict.fromkeys(parts), key=self._sort_key)
+
+    def _sort_key(self, part: Part) -> tuple[int, tuple[int, ...]]:
+        tokens = () if isinstance(part, LazyImage) else self.tokens(part)
+        return len(tokens), tokens
+
+    def pack_parts(
+        self, parts: Sequence[Part], map_images: Callable[..., Iterable] = map
+    ) -> TowerInputs:
+        """Decodes the images and tokenizes the texts, which come in the order of `distinct`.
+
+        To decode in parallel, pass a thread pool's `map` as `map_images`.
+        """
+        images = [part for part in parts if isinstance(part, LazyImage)]
+        pixels = np.empty((len(images), self.image_size, self.image_size, 3), np.uint8)
+        for row, decoded in enumerate(map_images(lambda i: i.load(self.image_size), images)):
+            pixels[row] = decoded
+        texts = [self.tokens(part) for part in parts if not isinstance(part, LazyImage)]
+        return pack_tokens(torch.from_numpy(pixels), texts)
+
+    def pack_queries(
+        self,
+        queries: Mapping[str, Sequence[Query]],
+        parts: Sequence[Part],
+        r_names: Collection[str] = (),
+    ) -> FusionInputs:
+        """Builds the fusion's sequences from the tokens that the towers will return for `parts`.
+
+        A sequence is four runs of consecutive rows of the token table. For example, if an image
+        has the rows 2 to 17 and the text "is a" has the rows 18 to 21:
+
+                                 read-out   head    relation   tail
+            (image, "is a", -)   0          2..17   21         no rows
+            (image, -, -)        0          2..17   1          no rows
+
+        An entity keeps all its tokens. A relation is one token: the end token of its text, or the
+        mask token if it is absent.
+        """
+        # Number the parts from 1, and find their rows in the token table.
+        numbers = {part: number for number, part in enumerate([None, *parts])}
+        lengths = [0, *map(self.length, parts)]
+        part_lengths = np.array(lengths)
+        part_ends = len([Role.READ_OUT, Role.MASK]) + part_lengths.cumsum()
+        part_starts = part_ends - part_lengths
+        relation_rows = np.where([bool(part) for part in numbers], part_ends - 1, Role.MASK)
+
+        # Make one sequence of each distinct query, and sort the sequences by length.
+        requested = {
+            name: [
+                _FusionSequence(numbers[head], numbers[relation], numbers[tail], name in r_names)
+                for head, relation, tail in group
+            ]
+            for name, group in queries.items()
+        }
+        sequences = sorted(
+            dict.fromkeys(chain(*requested.values())),
+            key=lambda sequence: lengths[sequence.head] + lengths[sequence.tail],
+        )
+        index_of = {sequence: index for index, sequence in enumerate(sequences)}
+        indices = {name: long_tensor([index_of[s] for s in requested[name]]) for name in queries}
+
+        # Lay out the runs of each sequence. `run_starts` and `run_lengths` are [sequences, 4].
+        heads, relations, tails, wants_r = np.fromiter(chain(*sequences), np.int64).reshape(-1, 4).T
+        one = np.ones_like(heads)
+        run_starts = np.column_stack(
+            [Role.READ_OUT * one, part_starts[heads], relation_rows[relations], part_starts[tails]]
+        )
+        run_lengths = np.column_stack([one, part_lengths[heads], one, part_lengths[tails]])
+        run_roles = np.tile([Role.READ_OUT, Role.HEAD, Role.RELATION, Role.TAIL], len(sequences))
+
+        packing = Packing.from_lengths(run_lengths.sum(1).tolist())
+        is_image = np.array([isinstance(part, LazyImage) for part in numbers])
+        return FusionInputs(
+            token_rows=long_tensor(run_starts.repeat(run_lengths.ravel()) + _ranges(run_lengths)),
+            roles=long_tensor(run_roles.repeat(run_lengths.ravel())),
+            packing=packing,
+            pooled=packing.starts[:-1] + long_tensor(np.where(wants_r, 1 + part_lengths[heads], 0)),
+            entities=long_tensor(np.column_stack([heads, tails])),
+            has_image=torch.from_numpy(is_image[heads] | is_image[tails]),
+            is_single_entity=torch.from_numpy(np.count_nonzero([heads, relations, tails], 0) == 1),
+            y_sequences={name: rows for name, rows in indices.items() if name not in r_names},
+            r_sequences={name: rows for name, rows in indices.items() if name in r_names},
+        )
+
     def tokens(self, text: Text) -> tuple[int, ...]:
+        """Returns a text's token ids, truncated to the context length. The end token is kept."""
         tokens = tokenize(text) if isinstance(text, str) else text
         fits = len(tokens) <= self.context_length
         return tokens if fits else (*tokens[: self.context_length - 1], tokens[-1])
 
-    def count_cut(self, parts: Iterable[Part]) -> tuple[int, int]:
-        """How many of the texts are cut short, and how many of those then equal another."""
-        limit = self.context_length - 2
-        texts = {p for p in parts if isinstance(p, str) and (limit < KEPT_TOKENS or may_be_cut(p))}
-
-        def word_by_word(text: str) -> list[int]:  # words repeat, so the cache does the work
-            return [token for word in text.split() for token in tokenize(word)[1:-1]]
-
-        return count_cut(texts, word_by_word, limit)
-
     def length(self, part: Part) -> int:
+        """Returns the number of tokens that the towers return for an image or a text."""
         return self.image_tokens if isinstance(part, LazyImage) else len(self.tokens(part))
 
-    def pack(self, queries: Mapping[str, Sequence[Query]], r: Iterable[str] = ()) -> ModelInputs:
-        parts = self.parts_of(queries)
-        return ModelInputs(self.pack_parts(parts), self.pack_queries(queries, parts, r))
+    def count_cut(self, parts: Iterable[Part]) -> tuple[int, int]:
+        """Counts the distinct texts that are truncated, and those that then equal another."""
+        limit = self.context_length - 2  # without the start and end tokens
+        # `may_be_cut` saves tokenizing short texts, but it assumes CLIP's usual context length.
+        texts = {p for p in parts if isinstance(p, str) and (limit < KEPT_TOKENS or may_be_cut(p))}
+        return count_cut(texts, _tokenize_by_word, limit)
 
-    def parts_of(self, queries: Mapping[str, Sequence[Query]]) -> list[Part]:
-        return self.distinct(p for group in queries.values() for q in group for p in q.parts)
 
-    def distinct(self, parts: Iterable[Part]) -> list[Part]:
-        """Each once, in the order that the towers return them: images, then texts by length."""
-        return sorted(dict.fromkeys(parts), key=self._order)
-
-    def _order(self, part: Part) -> tuple[int, tuple[int, ...]]:
-        tokens = () if isinstance(part, LazyImage) else self.tokens(part)
-        return len(tokens), tokens
-
-    def pack_parts(self, parts: Sequence[Part], each: Callable[..., Iterable] = map) -> TowerInputs:
-        """`each` maps the loading over the images: a thread pool's `map` does it in parallel."""
-        lazy_images = [part for part in parts if isinstance(part, LazyImage)]
-        images = np.empty((len(lazy_images), self.image_size, self.image_size, 3), np.uint8)
-        for row, pixels in enumerate(each(lambda p: p.load(self.image_size), lazy_images)):
-            images[row] = pixels
-        texts = [self.tokens(part) for part in parts if not isinstance(part, LazyImage)]
-        return pack_tokens(torch.from_numpy(images), texts)
-
-    def pack_queries(
-        self, queries: Mapping[str, Sequence[Query]], parts: Sequence[Part], r: Iterable[str] = ()
-    ) -> FusionInputs:
-        """`r` names the lists whose R is wanted; the others give Y."""
-        spans: dict[Part | None, tuple[int, int]] = {None: (0, 0)}  # first row, and length
-        numbers: dict[Part | None, int] = {None: 0}
-        row = 2
-        for number, part in enumerate(parts, 1):
-            spans[part], numbers[part] = (row, self.length(part)), number
-            row += spans[part][1]
-
-        r = set(r)
-        asked = {name: [(q, name in r) for q in group] for name, group in queries.items()}
-        distinct = list(dict.fromkeys(item for group in asked.values() for item in group))
-        distinct.sort(key=lambda item: spans[item[0].head][1] + spans[item[0].tail][1])
-        sequence = {item: number for number, item in enumerate(distinct)}
-
-        # Each sequence is four runs of rows. A relation is one token: its text's end mark.
-        runs = np.array(
-            [
-                [(READ_OUT, 1), spans[h], (sum(spans[rel]) - 1 if rel else MASK, 1), spans[t]]
-                for (h, rel, t), _ in distinct
-            ],
-            np.int64,
-        ).reshape(-1, 4, 2)
-        firsts, lengths = runs[..., 0], runs[..., 1]
-        packing = Packing.of(lengths.sum(1).tolist())
-        at_relation = np.array([reads_r for _, reads_r in distinct], bool)
-        found = {
-            name: long_tensor([sequence[item] for item in group]) for name, group in asked.items()
-        }
-        entities = long_tensor([(numbers[q.head], numbers[q.tail]) for q, _ in distinct]).view(
-            -1, 2
-        )
-        lazy_images = sum(isinstance(part, LazyImage) for part in parts)
-        return FusionInputs(
-            rows=long_tensor(np.repeat(firsts, lengths.ravel()) + _offsets(lengths.ravel())),
-            roles=long_tensor(
-                np.tile([READ_OUT, HEAD, RELATION, TAIL], len(runs)).repeat(lengths.ravel())
-            ),
-            packing=packing,
-            read=packing.starts[:-1] + long_tensor(at_relation * (1 + lengths[:, 1])),
-            entities=entities,
-            has_image=((entities > 0) & (entities <= lazy_images)).any(1),
-            is_lone=long_tensor([query.count(None) == 2 for query, _ in distinct]).bool(),
-            y={name: rows for name, rows in found.items() if name not in r},
-            r={name: rows for name, rows in found.items() if name in r},
-        )
+def _tokenize_by_word(text: str) -> list[int]:
+    """Tokenizes each word separately. Words repeat, so most are in the tokenizer's cache."""
+    return [token for word in text.split() for token in tokenize(word)[1:-1]]
 
 
 def pack_tokens(images: Tensor, texts: Sequence[Sequence[int]]) -> TowerInputs:
-    beginnings: dict[tuple[int, int], int] = {}  # a row, by the row before it and its token
-    rows = []
+    """Packs tokenized texts, with one row for each distinct prefix. `images` pass through."""
+    trie: dict[tuple[int, int], int] = {}  # from (the previous row, a token id) to that token's row
+    row_of_token = []
     for text in texts:
         row = -1
         for token in text:
-            rows.append(row := beginnings.setdefault((row, token), len(beginnings)))
-    lengths, firsts = [len(text) for text in texts], np.unique(rows, return_index=True)[1]
-    tokens, positions = [token for _, token in beginnings], _offsets(lengths)[firsts]
-    shared = SharedPrefixes(long_tensor(rows), long_tensor(firsts))
+            row = trie.setdefault((row, token), len(trie))
+            row_of_token.append(row)
+    _, token_of_row = np.unique(row_of_token, return_index=True)
+    lengths = [len(text) for text in texts]
     return TowerInputs(
-        images, long_tensor(tokens), long_tensor(positions), shared, Packing.of(lengths)
+        images=images,
+        token_ids=long_tensor([token for _, token in trie]),
+        positions=long_tensor(_ranges(lengths)[token_of_row]),
+        prefixes=SharedPrefixes(long_tensor(row_of_token), long_tensor(token_of_row)),
+        packing=Packing.from_lengths(lengths),
     )
 
 
-def _offsets(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
-    """0 to length - 1, for each length in turn."""
-    counts = np.asarray(lengths, np.int64)
+def _ranges(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
+    """Concatenates range(length) for each length: [2, 3] gives [0, 1, 0, 1, 2]."""
+    counts = np.asarray(lengths, np.int64).ravel()
     return np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
 
 
 def long_tensor(values: Sequence[object] | np.ndarray) -> Tensor:
+    """Returns an int64 tensor, by way of NumPy, which converts a list faster than torch does."""
     return torch.from_numpy(np.asarray(values, np.int64))
