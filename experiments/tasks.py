@@ -19,7 +19,7 @@ from experiments.commands import evaluate, print_header, print_row, run, samples
 from trainer.config.tasks import TaskData, TaskName
 from trainer.engine.ranks import World
 from trainer.inference.matching import MatchResult
-from trainer.tasks.validation import read_task
+from trainer.tasks.lookup import read_task
 
 
 class Trial(NamedTuple):
@@ -72,7 +72,9 @@ def trivial_scores(name: TaskName, data: TaskData) -> dict[str, float]:
     best = np.flatnonzero(counts == counts.max())[-1]  # of a tie, the class that F1 counts
     ranks = np.array([1 if best in credits else np.inf for credits in right])
     metrics = task.metrics([MatchResult(ranks, np.full((len(right), 1), best), ones)])
-    return {metric: value(ones) for metric, value in metrics.items() if metric != "top5"}
+    return {
+        metric: task.scale * value(ones) for metric, value in metrics.items() if metric != "top5"
+    }
 
 
 def run_trial(name: str, trial: Trial, scratch: Path) -> None:

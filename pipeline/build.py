@@ -13,11 +13,11 @@ from typing import Annotated
 
 import tyro
 
-from pipeline.config import OwnGraphConfig, Settings
-from pipeline.sources import GRAPH, SOURCES, Source
+from pipeline.config import GRAPH, OwnGraphConfig, Settings
+from pipeline.sources import SOURCES, Source
 from schemas.errors import exit_on_user_error, require
 from schemas.io import storage
-from schemas.runtime.cli import FLAT, SOURCES_FLAG, heavy_imports, refuse_ignored
+from schemas.runtime.cli import SOURCES_FLAG, TYRO_CONFIG, heavy_imports, refuse_ignored
 from schemas.runtime.console import say
 
 # The sources that use each flag. A flag is refused if none of them is being built.
@@ -52,11 +52,11 @@ class BuildConfig:
     """Fail if more than this share of a source's selected rows is rejected as faulty."""
     threads: int | None = None
     """Threads that work on one shard's images. By default enough to keep all cores busy."""
-    own: OwnGraphConfig = field(default_factory=OwnGraphConfig)
+    own_graph: OwnGraphConfig = field(default_factory=OwnGraphConfig)
     settings: Settings = field(default_factory=Settings)
 
     def __post_init__(self) -> None:
-        require(self.input or self.own.graph, "give --input, --graph or both.")
+        require(self.input or self.own_graph.graph, "give --input, --graph or both.")
         require(self.input or not self.sources, "--sources needs --input.")
         require(0 <= self.max_rejected <= 1, "--max-rejected is a share, between 0 and 1.")
         require(self.threads is None or self.threads > 0, "--threads must be at least 1.")
@@ -66,10 +66,10 @@ class BuildConfig:
         """The paths that the job will read, by the name of their flag."""
         paths = {
             "input": self.input,
-            "graph": self.own.graph,
-            "entities": self.own.entities,
-            "relations": self.own.relations,
-            "images": self.own.images,
+            "graph": self.own_graph.graph,
+            "entities": self.own_graph.entities,
+            "relations": self.own_graph.relations,
+            "images": self.own_graph.images,
         }
         return {flag: path for flag, path in paths.items() if path is not None}
 
@@ -77,7 +77,11 @@ class BuildConfig:
 def main(argv: list[str] | None = None) -> None:
     with exit_on_user_error():
         config, beam_flags = tyro.cli(
-            BuildConfig, args=argv, description=__doc__, config=FLAT, return_unknown_args=True
+            BuildConfig,
+            args=argv,
+            description=__doc__,
+            config=TYRO_CONFIG,
+            return_unknown_args=True,
         )
         build(config, beam_flags)
 
@@ -92,7 +96,7 @@ def build(config: BuildConfig, beam_flags: list[str]) -> None:
         from pipeline.job.stages import Job
         from pipeline.output.build_folder import BuildFolder
         from pipeline.planning.exclusions import Exclusions, read_exclusions
-        from pipeline.shards.stats import print_accounts
+        from pipeline.shards.stats import print_row_counts
         from schemas.manifest import read_manifest
     # Planning makes millions of small objects and no cycles, so garbage collection only costs time.
     gc.set_threshold(200_000, 50, 100)
@@ -105,14 +109,14 @@ def build(config: BuildConfig, beam_flags: list[str]) -> None:
         output=BuildFolder(storage.absolute(config.output)),
         sources=sources,
         input=_absolute(config.input),
-        own_graph=_with_absolute_paths(config.own),
+        own_graph=_with_absolute_paths(config.own_graph),
         settings=config.settings,
         excluded=read_exclusions(config.exclude, sources) if config.exclude else Exclusions(),
         max_rejected=config.max_rejected,
         threads=config.threads,
     )
     if launch(job, options, config.overwrite):
-        print_accounts(read_manifest(job.output.url))
+        print_row_counts(read_manifest(job.output.url))
 
 
 def _check_paths(config: BuildConfig) -> None:
@@ -131,7 +135,7 @@ def _check_paths(config: BuildConfig) -> None:
 def _choose_sources(config: BuildConfig) -> tuple[str, ...]:
     """Returns the sources to build, and refuses any flag that none of them would use."""
     sources = _find_data_sets(config.input, config.sources) if config.input else ()
-    if config.own.graph:
+    if config.own_graph.graph:
         sources += (GRAPH,)
     refuse_ignored(config, SOURCES_OF_FLAG, sources)
     refuse_ignored(config.settings, SOURCES_OF_FLAG, sources)

@@ -10,6 +10,8 @@ import tyro
 
 from schemas.errors import require
 
+GRAPH = "graph"  # the source name of the user's own graph, which sources/own_graph/ reads
+
 
 @dataclass(frozen=True)
 class OwnGraphConfig:

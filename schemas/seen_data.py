@@ -26,7 +26,7 @@ from schemas.manifest import (
 )
 from schemas.records import Edge, Entity, RecordValue, Subgraph, Triplet
 from schemas.runtime.hashing import Hashes, mix
-from schemas.texts import KEPT_TOKENS, text_key
+from schemas.texts import MAX_TEXT_TOKENS, text_key
 
 # A build lists each fact under the first text of each end. A look-up tries this many of each.
 _TEXTS_PER_LOOKUP = 16
@@ -67,7 +67,7 @@ class SeenData:
         rows = self.images.filter(pc.is_in(self.images["id"], numbers)).to_pydict()
         return wanted.intersection(zip(rows["collection"], rows["id"], strict=True))
 
-    def knows(self, triplets: Sequence[RecordValue], allowed: Hashes) -> np.ndarray:
+    def seen_mask(self, triplets: Sequence[RecordValue], allowed: Hashes) -> np.ndarray:
         """Returns a mask [triplets] of those that have been seen, in any relation or direction.
 
         Hashes in `allowed` do not count. Visual Genome is split by photo, so one of its triplets
@@ -168,7 +168,7 @@ def example_hashes(examples: Iterable[Sequence[str]]) -> Hashes:
 def text_hash(text: str) -> int:
     """Returns the hash of `text_key(text)`."""
     # Most texts of a graph are a few plain words, whose key is much quicker to make here.
-    if len(text) <= KEPT_TOKENS and text.isascii() and (key := text.replace(" ", "")).isalnum():
+    if len(text) <= MAX_TEXT_TOKENS and text.isascii() and (key := text.replace(" ", "")).isalnum():
         return xxh3_64_intdigest(key.lower().encode())
     return _hash_of_any_text(text)
 

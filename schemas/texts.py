@@ -9,10 +9,10 @@ import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
-KEPT_TOKENS = 75  # CLIP's context of 77 tokens, less the start and end tokens
+MAX_TEXT_TOKENS = 75  # CLIP's context of 77 tokens, less the start and end tokens
 # Matches what cleaning may change: anything but printable ASCII, and the & of an HTML entity.
-NEEDS_MENDING = r"[^ -%'-~]"
-_needs_cleaning = re.compile(NEEDS_MENDING).search
+NEEDS_CLEANING = r"[^ -%'-~]"
+_needs_cleaning = re.compile(NEEDS_CLEANING).search
 # CLIP's pre-tokenizer: a contraction, a run of letters, one digit, or a run of punctuation.
 _WORD = re.compile(r"'(?:s|t|re|ve|m|ll|d)|[^\W\d_]+|\d|(?:[^\s\w]|_)+")
 _WORST_CASE_TOKEN = re.compile(rb"[a-z]{2}|.")
@@ -35,7 +35,9 @@ def words(text: str) -> list[str]:
 def text_key(text: str) -> str:
     """Returns a key that ignores case, spacing, typography, and all after the first 75 `words`."""
     text = _clean(text)
-    return "".join(_WORD.findall(text)[:KEPT_TOKENS] if len(text) > KEPT_TOKENS else text.split())
+    return "".join(
+        _WORD.findall(text)[:MAX_TEXT_TOKENS] if len(text) > MAX_TEXT_TOKENS else text.split()
+    )
 
 
 def split_key(text: str) -> str:
@@ -45,16 +47,18 @@ def split_key(text: str) -> str:
     byte. Graphs are split by this key, so that texts which may look alike share a split.
     """
     tokens = _WORST_CASE_TOKEN.findall(text_key(text).encode())
-    return b"".join(tokens[:KEPT_TOKENS]).decode(errors="ignore")
+    return b"".join(tokens[:MAX_TEXT_TOKENS]).decode(errors="ignore")
 
 
-def may_be_cut(text: str) -> bool:
+def may_be_truncated(text: str) -> bool:
     """Returns whether a tokenizer could truncate the text, given that a token is a byte or more."""
-    return len(text.encode()) > KEPT_TOKENS
+    return len(text.encode()) > MAX_TEXT_TOKENS
 
 
-def count_cut(
-    texts: Iterable[str], tokenize: Callable[[str], Sequence[Hashable]], limit: int = KEPT_TOKENS
+def count_truncated(
+    texts: Iterable[str],
+    tokenize: Callable[[str], Sequence[Hashable]],
+    limit: int = MAX_TEXT_TOKENS,
 ) -> tuple[int, int]:
     """Returns how many distinct texts are truncated, and how many of those then equal another.
 

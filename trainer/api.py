@@ -17,7 +17,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from schemas.errors import require
-from schemas.io.images import as_shown, fit_exactly
+from schemas.io.images import resize_and_crop_exact, to_display_rgb
 from trainer.checkpoint.loading import load_with_history
 from trainer.config.model import BackboneConfig, Precision
 from trainer.engine.device import default_device, inference_precision
@@ -91,7 +91,9 @@ class Model(nn.Module):
 
     def preprocess(self, image: Image.Image) -> Tensor:
         """Returns an input of `encode_image`, [3, size, size], as open_clip's transform does."""
-        pixels = torch.tensor(fit_exactly(as_shown(image), self.core.config.image_size))
+        pixels = torch.tensor(
+            resize_and_crop_exact(to_display_rgb(image), self.core.config.image_size)
+        )
         return self.core.towers.normalize(pixels[None].to(self.core.device))[0].cpu()
 
     def tokenize(self, texts: str | list[str]) -> Tensor:
@@ -132,7 +134,7 @@ def _as_part(entity: Entity) -> Part:
 
 def _as_image(image: Entity) -> LazyImage:
     if isinstance(image, Image.Image):
-        return LazyImage(id(image), lambda size: fit_exactly(as_shown(image), size))
+        return LazyImage(id(image), lambda size: resize_and_crop_exact(to_display_rgb(image), size))
     return LazyImage.from_path(os.fspath(image))
 
 

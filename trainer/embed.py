@@ -14,7 +14,7 @@ def main(argv: list[str] | None = None) -> None:
     with exit_on_user_error():
         config = parse(EmbedConfig, argv, __doc__)
         with heavy_imports():
-            from trainer.inference.collection import embed_collection
+            from trainer.tools.collection import embed_collection
 
         embed_collection(config)
 

@@ -70,7 +70,7 @@ def main(argv: list[str] | None = None) -> None:
         config = parse(ProbeConfig, argv, __doc__)
         prompts = prompts_by_template(config)
         with heavy_imports():
-            from trainer.inference.prompt_charts import write_charts
+            from trainer.tools.prompt_charts import write_charts
 
         write_charts(str(config.image), prompts, config.checkpoint, config.clip, config.output)
 

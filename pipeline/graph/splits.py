@@ -21,13 +21,13 @@ from schemas.runtime.hashing import Hashes, hash_each
 from schemas.runtime.threads import parallel_map
 from schemas.seen_data import pair_hashes
 from schemas.splits import SPLITS
-from schemas.texts import KEPT_TOKENS, NEEDS_MENDING, split_key
+from schemas.texts import MAX_TEXT_TOKENS, NEEDS_CLEANING, split_key
 
 TRAIN, DEV, TEST = range(len(SPLITS))  # the values of a `split` column: positions in SPLITS
 READING_THREADS = 8
 
 
-class Nodes(NamedTuple):
+class NumberedEntities(NamedTuple):
     """A graph's entities. An entity's number is its position here."""
 
     names: pl.Series  # sorted
@@ -42,7 +42,7 @@ def assign_splits(hashes: Hashes, held_out_share: float) -> NDArray[np.intp]:
 
 def with_split(
     edges: pl.DataFrame,
-    nodes: Nodes,
+    nodes: NumberedEntities,
     texts: pl.DataFrame,
     image_digests: Mapping[str, int | ImageId],
     context: PlanContext,
@@ -53,7 +53,7 @@ def with_split(
     a hash of its image. An edge between two entities that count as one always goes to training,
     since it could not be a fair test.
     """
-    labels = _labels(texts, image_digests)
+    labels = _split_labels(texts, image_digests)
     if group_sizes := [size for size in Counter(labels.values()).values() if size > 1]:
         context.stats.notes.append(
             f"{sum(group_sizes):,} entities share a text or an image with another, so the split "
@@ -73,7 +73,9 @@ def texts_frame(texts_by_name: Mapping[str, Sequence[str]]) -> pl.DataFrame:
     return pl.DataFrame(rows, {"name": pl.String, "text": pl.String}, orient="row")
 
 
-def _labels(texts: pl.DataFrame, image_digests: Mapping[str, int | ImageId]) -> dict[str, str]:
+def _split_labels(
+    texts: pl.DataFrame, image_digests: Mapping[str, int | ImageId]
+) -> dict[str, str]:
     """Returns the text that the split hashes in place of an entity's name, where the two differ.
 
     Entities that share a text or an image form a group, and all get the group's alphabetically
@@ -103,7 +105,7 @@ def _text_keys(texts: pl.DataFrame) -> pl.DataFrame:
     Most texts are short and ASCII, and Polars computes their keys much faster than Python.
     """
     text = pl.col("text")
-    is_plain = (text.str.len_bytes() <= KEPT_TOKENS) & ~text.str.contains(NEEDS_MENDING)
+    is_plain = (text.str.len_bytes() <= MAX_TEXT_TOKENS) & ~text.str.contains(NEEDS_CLEANING)
     plain_key = text.str.to_lowercase().str.replace_all(" ", "", literal=True)
     others = texts.filter(~is_plain)
     other_keys = pl.Series(list(map(split_key, others["text"])), dtype=pl.String)

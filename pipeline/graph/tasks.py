@@ -12,7 +12,7 @@ from msgspec import msgpack, structs
 
 from pipeline.graph.splits import TRAIN
 from pipeline.graph.subgraphs import Adjacency
-from pipeline.output.source_stats import SourceStats
+from pipeline.planning.source_stats import SourceStats
 from pipeline.planning.tasks import (
     PlanContext,
     ShardTask,
@@ -173,7 +173,7 @@ def _produce(work: GraphWork, context: TaskContext) -> Iterator[Record]:
 
     results = dict(
         context.parallel_map(
-            lambda id: context.store_file(work.images[id], with_digest=True), work.images
+            lambda id: context.encode_image_file(work.images[id], with_digest=True), work.images
         )
     )
     stored = {id: result for id, result in results.items() if isinstance(result, StoredImage)}

@@ -16,12 +16,12 @@ from pipeline.config import OwnGraphConfig, Settings
 from pipeline.output import summary
 from pipeline.output.build_folder import RESULTS, TASK_LIST, BuildFolder
 from pipeline.output.shard_writer import ShardWriter
-from pipeline.output.source_stats import SourceStats
 from pipeline.output.task_result import TaskResult
 from pipeline.planning.exclusions import Exclusions
 from pipeline.planning.inputs import SourceInputs
+from pipeline.planning.source_stats import SourceStats
 from pipeline.planning.tasks import PlanContext, TaskContext
-from pipeline.sources import reader
+from pipeline.sources import source_module
 from schemas.io import storage
 from schemas.io.files import File, printable
 from schemas.manifest import Manifest, Shard
@@ -84,9 +84,9 @@ def locate_source(job: Job, source: str) -> tuple[SourceInputs, Sequence[File | 
     """
     scratch_url = job.output.scratch("inputs", source)
     inputs = SourceInputs(job.input, job.own_graph, job.excluded, scratch_url)
-    files = reader(source).locate(inputs)
+    files = source_module(source).locate(inputs)
     for file in filter(None, files):
-        file.check_start()
+        file.check_not_web_page()
     return inputs, files
 
 
@@ -95,13 +95,15 @@ def plan_source(job: Job, source: str) -> tuple[list[PlannedTask], TaskResult]:
     with job.output.recording_errors():
         inputs, files = locate_source(job, source)
         context = PlanContext(inputs, job.settings, SourceStats(), inputs.scratch_url)
-        tasks = list(reader(source).plan(context, files))
+        tasks = list(source_module(source).plan(context, files))
         context.stats.check_rejects(source, job.max_rejected)
         if not tasks:
             raise summary.nothing_kept(source, context.stats)
         digest = stable_hash(version("knowledge-clip"), job.settings, inputs.fingerprint)
         fingerprint = f"{digest} {job.output.is_staged}"
-        report = [printable(f"{source}: {line}") for line in inputs.account() + context.account]
+        report = [
+            printable(f"{source}: {line}") for line in inputs.input_report() + context.input_report
+        ]
         result = TaskResult(source, context.stats, fingerprint, input_report=report)
         job.output.save_result(source, result)
     task_bytes = context.expected_bytes / len(tasks)

@@ -17,12 +17,12 @@ from typing import get_args
 
 import msgspec
 
+from pipeline.config import GRAPH
 from pipeline.output.task_result import TaskResult
-from pipeline.sources import GRAPH
 from schemas.errors import UserError, require
 from schemas.io import storage
 from schemas.io.locks import writer_lock
-from schemas.io.outputs import check_replaceable, not_ours
+from schemas.io.outputs import check_replaceable, foreign_file_error
 from schemas.manifest import MANIFEST, TABLES, Manifest, Shard, read_manifest
 from schemas.records import RecordKind
 from schemas.versioned import write_json
@@ -80,9 +80,11 @@ class BuildFolder:
 
     def inspect(self, overwrite: bool) -> "BuildFolder":
         """Checks, without writing, that a build may go here. Returns it with `is_staged` set."""
-        names = [name for name in storage.list_names(self.scratch()) if storage.PARTIAL not in name]
+        names = [
+            name for name in storage.list_names(self.scratch()) if storage.DRAFT_PREFIX not in name
+        ]
         if names and CLAIMS not in names:
-            raise not_ours(self.scratch())
+            raise foreign_file_error(self.scratch())
         if not storage.exists(self._url_of(MANIFEST)):
             return replace(self, is_staged=False)
         finished = read_manifest(self.url)
@@ -97,7 +99,7 @@ class BuildFolder:
         for name, sha256 in finished.tables.items():
             url = self._url_of(name)
             if storage.exists(url) and storage.sha256(url) != sha256:
-                raise not_ours(url)
+                raise foreign_file_error(url)
         return replace(self, is_staged=True)
 
     def destination(self, path: str) -> str:
@@ -169,7 +171,7 @@ class BuildFolder:
         shards = {shard_path(source, kind, number) for source, number in tasks for kind in kinds}
         wanted = {MANIFEST, *TABLES, *shards}
         if foreign := self._existing(wanted - ours):
-            raise not_ours(self._url_of(min(foreign)))
+            raise foreign_file_error(self._url_of(min(foreign)))
         write_json(self.scratch(CLAIMS), Claims(self.writer, sorted((ours | wanted) - {MANIFEST})))
 
     def _existing(self, paths: set[str]) -> set[str]:

@@ -22,7 +22,7 @@ from schemas.records import TAR_BLOCK, Record, RecordKind, RecordValue, Triplet,
 from schemas.relations import CAPTION_OF, IMAGE_OF
 from schemas.runtime.hashing import permutation
 from schemas.seen_data import fact_hashes
-from schemas.texts import may_be_cut
+from schemas.texts import may_be_truncated
 
 BUFFER_BYTES = 1 << 20
 MAX_BYTES_IN_MEMORY = 160 << 20  # of one task's records; a large CC3M tar has more
@@ -127,7 +127,7 @@ def _count_entities(triplets: list[Triplet], result: TaskResult) -> None:
     entities = [entity for triplet in triplets for entity in (triplet.head, triplet.tail)]
     texts = {text for entity in entities for text in entity.texts}
     result.dev_triplets = sum(triplet.split == "dev" for triplet in triplets)
-    result.long_texts = set(filter(may_be_cut, texts))
+    result.long_texts = set(filter(may_be_truncated, texts))
     result.text_hashes = _hashes(texts)
     result.image_hashes = _hashes(entity.id for entity in entities if entity.images)
     result.entity_hashes = _hashes(

@@ -12,15 +12,15 @@ from msgspec import structs
 
 from pipeline.config import Settings
 from pipeline.output.build_folder import BuildFolder
-from pipeline.output.source_stats import SourceStats
 from pipeline.output.task_result import TaskResult
+from pipeline.planning.source_stats import SourceStats
 from schemas import manifest as layout
 from schemas.errors import UserError
 from schemas.io import storage
 from schemas.manifest import Counts, Manifest, SourceReport
 from schemas.relations import CAPTION_OF
 from schemas.seen_data import SeenData
-from schemas.texts import KEPT_TOKENS, count_cut, words
+from schemas.texts import MAX_TEXT_TOKENS, count_truncated, words
 
 
 def summarize(
@@ -141,11 +141,12 @@ def _notes(total: TaskResult) -> Iterator[str]:
     )
     for reason, count in sorted(harmless.items()):
         yield f"{count:,} rejects as {reason} cost no triplet."
-    truncated, ambiguous = count_cut(total.long_texts, words)
+    truncated, ambiguous = count_truncated(total.long_texts, words)
     if truncated:
         yield (
-            f"{truncated:,} texts have over {KEPT_TOKENS} words or marks, so the model cuts them, "
-            f"and can then no longer tell {ambiguous:,} of them apart. Training counts by tokens."
+            f"{truncated:,} texts have over {MAX_TEXT_TOKENS} words or marks, so the model cuts "
+            f"them, and can then no longer tell {ambiguous:,} of them apart. "
+            "Training counts by tokens."
         )
 
 

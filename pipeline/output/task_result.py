@@ -2,7 +2,7 @@
 
 from msgspec import Struct, field
 
-from pipeline.output.source_stats import SourceStats
+from pipeline.planning.source_stats import SourceStats
 from schemas.manifest import Shard
 
 

@@ -29,7 +29,7 @@ class EvalImageFilter:
 
     Those are COCO's val2017 (which SugarCrepe uses), the val and test parts of Karpathy's split
     (COCO retrieval), and the ids on --exclude. It learns the benchmarks' ids from the files in
-    --input's coco/ folder, so it knows only as much as those tell; `overlaps` reports the gaps.
+    --input's coco/ folder, so it knows only as much as those tell; `overlap_notes` names the gaps.
     """
 
     def __init__(self, inputs: SourceInputs) -> None:
@@ -54,7 +54,7 @@ class EvalImageFilter:
         """Returns why the image with these ids stays out, for `stats.leave_out`, or None."""
         return next((self._reasons[id] for id in ids if id in self._reasons), None)
 
-    def overlaps(self, trained: set[int]) -> Iterator[str]:
+    def overlap_notes(self, trained: set[int]) -> Iterator[str]:
         """Yields a note for each benchmark that training on these COCO ids touches, or may."""
         if shared := len(trained & self._val2014):
             yield f"Touches VQAv2 val: {shared:,} training images are in COCO val2014."

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from pipeline.sources import GRAPH
+from pipeline.config import GRAPH
 from schemas.errors import require
 from schemas.image_ids import ImageId, ids_in_name
 from schemas.io import storage

@@ -51,9 +51,9 @@ class SourceInputs:
         excluded = sorted(str(entry) for entries in self.excluded for entry in entries)
         return stable_hash(*folders, self._watched_versions, self.graph, *excluded)
 
-    def account(self) -> list[str]:
+    def input_report(self) -> list[str]:
         """Returns lines that tell the user which files were read, and which were skipped."""
         folders = self._folders.values()
-        lines = [line for folder in folders for line in folder.account]
+        lines = [line for folder in folders for line in folder.input_report]
         broken = (file.name for folder in folders for file in folder.broken_links)
         return lines + [f"Not reading {name}: it is a broken link" for name in broken]

@@ -20,8 +20,8 @@ from typing import Any, NamedTuple, TypeVar
 from PIL import Image
 
 from pipeline.config import Settings
-from pipeline.output.source_stats import SourceStats
 from pipeline.planning.inputs import SourceInputs
+from pipeline.planning.source_stats import SourceStats
 from schemas.image_ids import ImageId, content_id
 from schemas.io.files import File
 from schemas.io.images import BadImage, encode_stored, open_image, pixel_digest
@@ -50,7 +50,7 @@ class PlanContext:
     """A file that the plan may write and its tasks may read. It lasts until the build ends."""
     expected_bytes: float = 0
     """The estimated size of the source's shards. Add to it with `expect`."""
-    account: list[str] = field(default_factory=list)
+    input_report: list[str] = field(default_factory=list)
     """Lines that tell the user how the input was understood, printed before shards are written."""
 
     def expect(self, records: float, images: float, text_bytes: float = 0) -> None:
@@ -60,7 +60,7 @@ class PlanContext:
 
     def preview(self, count: str, items: Iterable[str]) -> None:
         """Shows the user a `count`, such as "5 triplets", and the first three of the `items`."""
-        self.account += [f"{count}, such as:", *(f"  {item}" for item in islice(items, 3))]
+        self.input_report += [f"{count}, such as:", *(f"  {item}" for item in islice(items, 3))]
 
 
 class StoredImage(NamedTuple):
@@ -84,11 +84,13 @@ class TaskContext:
         """Yields `(item, work(item))` for each item in order, computed on the task's threads."""
         return parallel_map(work, items, self.threads)
 
-    def store(self, image: Image.Image) -> bytes:
+    def encode_image(self, image: Image.Image) -> bytes:
         """Returns the image as the square JPEG that a shard stores."""
         return encode_stored(image, self.settings.image_size, self.settings.jpeg_quality)
 
-    def store_file(self, file: File | bytes, with_digest: bool = False) -> StoredImage | BadImage:
+    def encode_image_file(
+        self, file: File | bytes, with_digest: bool = False
+    ) -> StoredImage | BadImage:
         """Reads and decodes an image file, and returns it in its stored form.
 
         A faulty image is returned as a `BadImage`, not raised, so that `parallel_map` goes on. Its
@@ -98,7 +100,7 @@ class TaskContext:
             original = file.read_image() if isinstance(file, File) else file
             image = open_image(original)
             digest = pixel_digest(image) if with_digest else None
-            return StoredImage(self.store(image), content_id(original), digest)
+            return StoredImage(self.encode_image(image), content_id(original), digest)
         except BadImage as error:
             return BadImage(str(error))  # a copy with no traceback, which would hold the image
 

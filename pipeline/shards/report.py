@@ -8,7 +8,7 @@ from PIL import Image
 
 from pipeline.shards.show import sample_records
 from pipeline.shards.stats import counts_beside_paper, distributions
-from schemas.io.images import decode_stored, fit
+from schemas.io.images import decode_stored, resize_and_crop
 from schemas.manifest import REJECTS
 from schemas.records import Entity, Record, RecordKind, Subgraph
 from schemas.runtime.console import say
@@ -52,7 +52,7 @@ def write_report(url: str, output: str, seed: int) -> None:
 def _thumbnail(entity: Entity, record: Record) -> str:
     """Returns an entity's first image, made small, as a data URL."""
     image = Image.fromarray(decode_stored(record.members[entity.images[0]]))
-    return inline_image(fit(image, THUMBNAIL_PIXELS))
+    return inline_image(resize_and_crop(image, THUMBNAIL_PIXELS))
 
 
 def _tree_layout(subgraph: Subgraph) -> tuple[dict[int, int], dict[int, float], int]:

@@ -39,7 +39,7 @@ def print_stats(url: str, as_json: bool) -> None:
     if "visual_genome" in manifest.sources:
         print("Visual Genome's images are crops here, and whole photos in the paper.")
     print()
-    print_accounts(manifest)
+    print_row_counts(manifest)
     for source, report in manifest.sources.items():
         for title, counts in distributions(report).items():
             print()
@@ -76,7 +76,7 @@ def distributions(report: SourceReport) -> dict[str, dict[str, int]]:
     return histograms if degrees else {}
 
 
-def print_accounts(manifest: Manifest) -> None:
+def print_row_counts(manifest: Manifest) -> None:
     """Prints how many rows of each source were read, kept, left out and rejected, and why."""
     rows: list[list[object]] = []
     for source, report in manifest.sources.items():

@@ -29,11 +29,12 @@ from importlib import import_module
 from types import ModuleType
 from typing import Literal, get_args
 
+from pipeline.config import GRAPH
+
 Source = Literal["visualsem", "visual_genome", "conceptnet", "cc3m", "coco"]
 SOURCES: tuple[Source, ...] = get_args(Source)
-GRAPH = "graph"  # the source name of the user's own graph, which own_graph/ reads
 
 
-def reader(source: str) -> ModuleType:
+def source_module(source: str) -> ModuleType:
     """Imports the module that has a source's `locate` and `plan`."""
     return import_module(f"{__name__}.{'own_graph' if source == GRAPH else source}")

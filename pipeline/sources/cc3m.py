@@ -14,9 +14,9 @@ from typing import NamedTuple
 import pyarrow.parquet as pq
 from msgspec import Raw, Struct
 
-from pipeline.output.source_stats import SourceStats
 from pipeline.planning.exclusions import Exclusions
 from pipeline.planning.inputs import SourceInputs
+from pipeline.planning.source_stats import SourceStats
 from pipeline.planning.tasks import PlanContext, ShardTask, TaskContext
 from schemas.errors import UserError, require
 from schemas.io.files import File, parse_item
@@ -168,7 +168,7 @@ def _produce(work: ShardWork, context: TaskContext) -> Iterator[Record]:
     """Runs on a worker: yields a record for each usable sample of one input shard."""
     samples = islice(_read_samples(work.name, work.files, context.stats), work.max_samples)
     for sample, stored in context.parallel_map(
-        lambda pair: context.store_file(pair.image), samples
+        lambda pair: context.encode_image_file(pair.image), samples
     ):
         context.stats.read += 1
         # --exclude may name the image by any extension: a Parquet row has no file name.
@@ -177,7 +177,7 @@ def _produce(work: ShardWork, context: TaskContext) -> Iterator[Record]:
             context.stats.leave_out("excluded")
         elif isinstance(stored, BadImage):
             context.stats.reject(sample.file_name, sample.key, str(stored))
-        elif caption := context.stats.caption(sample.caption, sample.file_name, sample.key):
+        elif caption := context.stats.clean_caption(sample.caption, sample.file_name, sample.key):
             image_id = f"{work.name.replace('/', ':', 1)}/{sample.key}"  # cc3m:00000/000000007
             context.stats.trained_images.append(stored.id)
             yield pair_record("cc3m", image_id, stored.jpeg, (caption,))

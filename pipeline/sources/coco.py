@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from msgspec import Raw, Struct
 
-from pipeline.output.source_stats import SourceStats
 from pipeline.planning.eval_images import EvalImageFilter
 from pipeline.planning.inputs import SourceInputs
+from pipeline.planning.source_stats import SourceStats
 from pipeline.planning.tasks import PlanContext, ShardTask, TaskContext, divide_into_tasks
 from schemas.errors import require
 from schemas.image_ids import ImageId, ids_of
@@ -86,7 +86,7 @@ def plan(context: PlanContext, _located: list[File]) -> Iterator[ShardTask]:
             elif id not in image_files:
                 stats.reject(file.name, f"image {id}", "image_missing", len(texts))
             else:
-                cleaned = [stats.caption(text, file.name, f"image {id}") for text in texts]
+                cleaned = [stats.clean_caption(text, file.name, f"image {id}") for text in texts]
                 if captions := tuple(filter(None, cleaned)):  # a rejected caption is ""
                     images.append(CaptionedImage(id, public_ids, image_files[id], captions))
             seen.add(id)
@@ -96,7 +96,7 @@ def plan(context: PlanContext, _located: list[File]) -> Iterator[ShardTask]:
         stats.leave_out("over_limit", sum(len(image.captions) for image in images[limit:]))
         del images[limit:]
 
-    stats.notes += eval_filter.overlaps({image.id for image in images})
+    stats.notes += eval_filter.overlap_notes({image.id for image in images})
     context.expect(len(images), len(images))  # records, images
     context.preview(
         f"{len(images):,} images with captions",
@@ -133,7 +133,9 @@ def _read_captions(
 
 def _produce(images: Sequence[CaptionedImage], context: TaskContext) -> Iterator[Record]:
     """Runs on a worker: resizes and encodes one task's images, and yields a record for each."""
-    for image, stored in context.parallel_map(lambda image: context.store_file(image.file), images):
+    for image, stored in context.parallel_map(
+        lambda image: context.encode_image_file(image.file), images
+    ):
         if isinstance(stored, BadImage):
             context.stats.reject(
                 image.file.name, f"image {image.id}", str(stored), rows=len(image.captions)

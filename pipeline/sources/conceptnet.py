@@ -12,8 +12,8 @@ import polars as pl
 from pipeline.graph.cleaning import EDGE_SCHEMA, clean_edges
 from pipeline.graph.splits import with_split
 from pipeline.graph.tasks import plan_graph
-from pipeline.output.source_stats import SourceStats
 from pipeline.planning.inputs import SourceInputs
+from pipeline.planning.source_stats import SourceStats
 from pipeline.planning.tasks import PlanContext, ShardTask
 from schemas.errors import require
 from schemas.io.files import File
@@ -31,7 +31,7 @@ REJECT_REASONS = ("line_malformed", "weight_missing", "term_empty", "not_utf8")
 def locate(inputs: SourceInputs) -> list[File]:
     """Returns the assertions file, preferring one with the official name."""
     return [
-        inputs["conceptnet"].need(
+        inputs["conceptnet"].require_file(
             "conceptnet-assertions-5.7.0.csv.gz, packed or unpacked",
             r"conceptnet-assertions-[\d.]+\.[ct]sv(\.gz)?",
             r".*assertions.*\.[ct]sv(\.gz)?",

@@ -10,12 +10,12 @@ from msgspec import Raw, Struct, field
 from pipeline.graph.cleaning import EDGE_SCHEMA, clean_edges, without_entities
 from pipeline.graph.splits import digests_of_possible_duplicates, texts_frame, with_split
 from pipeline.graph.tasks import plan_graph
-from pipeline.output.source_stats import MAX_TEXT_LENGTH, SourceStats
 from pipeline.planning.inputs import SourceInputs
+from pipeline.planning.source_stats import MAX_TEXT_LENGTH, SourceStats
 from pipeline.planning.tasks import PlanContext, ShardTask
 from schemas.errors import require
 from schemas.io import storage
-from schemas.io.archives import TAR
+from schemas.io.archives import TAR_SUFFIX
 from schemas.io.files import File, parse_item, parse_json
 from schemas.io.folders import Folder
 from schemas.io.images import looks_like_image
@@ -23,7 +23,10 @@ from schemas.records import Entity
 from schemas.relations import VISUALSEM
 from schemas.runtime.hashing import mix, stable_hash
 
-IMAGE_ARCHIVES = rf"images\.v2{TAR}", f"images{TAR}"  # patterns, the preferred one first
+IMAGE_ARCHIVES = (
+    rf"images\.v2{TAR_SUFFIX}",
+    f"images{TAR_SUFFIX}",
+)  # patterns, the preferred one first
 ARCHIVE_MEMBERS_PER_EDGE = 50  # how far into the image archive a build with --limit reads
 
 
@@ -54,7 +57,7 @@ class Glosses(Struct):
 def locate(inputs: SourceInputs) -> list[File]:
     """Returns the files of nodes and of edges, having checked that there are images too."""
     folder = inputs["visualsem"]
-    nodes = folder.need("nodes.v2.json", r"nodes\.v2\.json", r"nodes\.json")
+    nodes = folder.require_file("nodes.v2.json", r"nodes\.v2\.json", r"nodes\.json")
     tuples_name = f"tuples{_version_suffix(nodes)}.json"
     require(
         folder.matching("|".join([*IMAGE_ARCHIVES, r".*\.jpg"])),
@@ -62,7 +65,7 @@ def locate(inputs: SourceInputs) -> list[File]:
     )
     return [
         nodes,
-        folder.need(f"{tuples_name} to go with {nodes.basename}", re.escape(tuples_name)),
+        folder.require_file(f"{tuples_name} to go with {nodes.basename}", re.escape(tuples_name)),
     ]
 
 
@@ -138,7 +141,7 @@ def _read_glosses(folder: Folder, version_suffix: str, stats: SourceStats) -> di
 
     The archive is preferred, since both releases unpack their glosses under the same name.
     """
-    file = folder.find(f"glosses{re.escape(version_suffix)}{TAR}", r"nodes\.glosses\.json")
+    file = folder.find(f"glosses{re.escape(version_suffix)}{TAR_SUFFIX}", r"nodes\.glosses\.json")
     if file is None:
         stats.notes.append("No glosses.v2.tgz: only the nodes' own glosses are used.")
         return {}

@@ -23,7 +23,7 @@ from schemas.io.files import (
     printable,
 )
 
-TAR = rf"\.({TAR_EXTENSIONS})"  # a pattern for the suffix of a tar's name
+TAR_SUFFIX = rf"\.({TAR_EXTENSIONS})"  # a pattern for the suffix of a tar's name
 
 
 def zip_members(archive: File) -> Iterator[File]:

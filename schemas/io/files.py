@@ -163,7 +163,7 @@ class File(msgspec.Struct, frozen=True, gc=False):
         require(self.size <= MAX_JSON_BYTES, f"{self.name} is over the limit of 2 GB for JSON.")
         return parse_json(self.name, self.read(), kind)
 
-    def check_start(self) -> None:
+    def check_not_web_page(self) -> None:
         """Raises UserError if the file is a saved login or error page. It reads only the start."""
         if not self.zip_entry:
             with self.wrap_read_errors():

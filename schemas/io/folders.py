@@ -8,7 +8,7 @@ from typing import Any
 
 from schemas.errors import UserError, require
 from schemas.io import storage
-from schemas.io.archives import TAR, tar_members, zip_members
+from schemas.io.archives import TAR_SUFFIX, tar_members, zip_members
 from schemas.io.files import File, is_macos_metadata, printable
 from schemas.runtime.hashing import stable_hash
 
@@ -24,7 +24,7 @@ class Folder:
 
     Attributes:
         name: The last part of `url`. The name of every file starts with it.
-        files: The loose files and the members of zips. For those of tars, see `in_tars`.
+        files: The loose files and the members of zips. For those of tars, see `members_of_tars`.
         hidden: The files whose own name or whose folder's starts with a dot. `files` lacks them.
         broken_links: Those of `files` that cannot be read.
         fingerprint: A hash that changes whenever a file is added, removed or changed.
@@ -36,7 +36,7 @@ class Folder:
         fs, path = storage.locate(url)
         self.url = url
         self.name = printable(path.rpartition("/")[2])
-        self.account: dict[str, None] = {}
+        self.input_report: dict[str, None] = {}
         self.hidden: list[File] = []
         self._scratch_url = scratch_url
         self._members_by_tar: dict[File, list[File]] = {}
@@ -71,13 +71,13 @@ class Folder:
         """The file at `url`, or None if that is a folder or a zip."""
         return self.files[0] if [file.name for file in self.files] == [self.name] else None
 
-    def in_tars(self, wanted: Callable[[File], object] = bool) -> list[File]:
+    def members_of_tars(self, wanted: Callable[[File], object] = bool) -> list[File]:
         """Returns the members of the tars for which `wanted` is true, by default of all.
 
         Listing a tar is slow, so each is listed only on demand, and only once.
         """
         members = []
-        for tar in filter(wanted, self.matching(".*" + TAR)):
+        for tar in filter(wanted, self.matching(".*" + TAR_SUFFIX)):
             if tar not in self._members_by_tar:
                 scratch_url = (
                     f"{self._scratch_url}-{stable_hash(self.url, tar.name)}"
@@ -98,7 +98,7 @@ class Folder:
         choices = (self.choose(self.matching(pattern)) for pattern in patterns)
         return next(filter(None, choices), None)
 
-    def need(self, description: str, *patterns: str) -> File:
+    def require_file(self, description: str, *patterns: str) -> File:
         """Returns what `find` does, or raises UserError with the description of what is missing."""
         if file := self.find(*patterns):
             return file
@@ -132,8 +132,8 @@ class Folder:
             self.note(f"Not reading {', '.join(names[:5])}{more}")
 
     def note(self, line: str) -> None:
-        """Adds a line to `account`, unless it is there already."""
-        self.account[line] = None
+        """Adds a line to `input_report`, unless it is there already."""
+        self.input_report[line] = None
 
 
 def depth(file: File) -> int:
@@ -146,7 +146,7 @@ def precedence(file: File) -> tuple[int, bool, str]:
     return depth(file), file.in_archive, file.name
 
 
-def without_copies(files: Iterable[File]) -> tuple[list[File], list[File]]:
+def split_off_copies(files: Iterable[File]) -> tuple[list[File], list[File]]:
     """Returns the files to read, and the copies: members of archives that also lie unpacked."""
     kept, copies = [], []
     kept_by_name_and_size: dict[tuple[str, int], File] = {}

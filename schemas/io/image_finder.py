@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from schemas.io import storage
 from schemas.io.files import File
-from schemas.io.folders import Folder, depth, without_copies
+from schemas.io.folders import Folder, depth, split_off_copies
 from schemas.io.images import looks_like_image
 
 _ABSOLUTE = re.compile(r"/|~|[a-z]+:/", re.IGNORECASE)  # also C:/ and https:/
@@ -30,11 +30,11 @@ class _Match(NamedTuple):
 
 
 def find_images(
-    cells: Iterable[str], url: str, list_folder: Callable[[], Folder], has_flag: bool
+    cells: Iterable[str], url: str, list_folder: Callable[[], Folder], has_images_flag: bool
 ) -> dict[str, File | str]:
     """Returns, for each cell, its file or a message that says why there is none.
 
-    `url` is the folder of images, and `has_flag` says whether --images named it.
+    `url` is the folder of images, and `has_images_flag` says whether --images named it.
     `list_folder` is called only if need be, since a table of absolute paths may lie at the top of
     a whole disk.
     """
@@ -44,8 +44,8 @@ def find_images(
     distinct = set(paths.values())
     candidates = {path: [file] for path in distinct if (file := _outside_folder(path, url))}
     # The folder of --images wins even over a path that exists on this machine.
-    if to_match := distinct if has_flag else distinct - candidates.keys():
-        candidates |= _match_in_folder(to_match, list_folder(), has_flag)
+    if to_match := distinct if has_images_flag else distinct - candidates.keys():
+        candidates |= _match_in_folder(to_match, list_folder(), has_images_flag)
 
     def resolve(cell: str, path: str) -> File | str:
         match candidates.get(path):
@@ -53,7 +53,7 @@ def find_images(
                 return file
             case [first, second, *_]:
                 return f"{cell} could be {first.name} or {second.name}"
-            case _ if _ABSOLUTE.match(path) and not has_flag:
+            case _ if _ABSOLUTE.match(path) and not has_images_flag:
                 return f"the image {cell} is missing; name its folder with --images"
             case _:
                 return f"the image {cell} is missing"
@@ -68,24 +68,26 @@ def _outside_folder(path: str, url: str) -> File | None:
     return File.at(file_url) if leads_outside and storage.exists(file_url) else None
 
 
-def _match_in_folder(paths: set[str], folder: Folder, has_flag: bool) -> dict[str, list[File]]:
+def _match_in_folder(
+    paths: set[str], folder: Folder, has_images_flag: bool
+) -> dict[str, list[File]]:
     """Returns the files that each path may mean. Paths that match none are left out."""
     # Most tables hold exact paths, which need no index, and no tar to be opened.
     by_path = {file.name.partition("/")[2]: file for file in (*folder.files, *folder.hidden)}
     matches = {path: _Match([by_path[path]]) for path in paths if path in by_path}
     if inexact := paths - matches.keys():
         # Far below a table there may be the huge tars of other data sets.
-        open_all_tars = has_flag or not any(map(looks_like_image, by_path))
-        packed = folder.in_tars(lambda tar: open_all_tars or depth(tar) <= 1)
-        index = _PathIndex(without_copies([*folder.files, *packed])[0])
-        matches |= {path: match for path in inexact if (match := index.find(path, has_flag))}
+        open_all_tars = has_images_flag or not any(map(looks_like_image, by_path))
+        packed = folder.members_of_tars(lambda tar: open_all_tars or depth(tar) <= 1)
+        index = _PathIndex(split_off_copies([*folder.files, *packed])[0])
+        matches |= {path: match for path in inexact if (match := index.find(path, has_images_flag))}
     if matches:
         _note_unnamed_images(folder, {file for match in matches.values() for file in match.files})
     return _without_doubtful(matches, _fold_case(folder.name))
 
 
 def _note_unnamed_images(folder: Folder, named: set[File]) -> None:
-    images, _ = without_copies(file for file in folder.files if looks_like_image(file.name))
+    images, _ = split_off_copies(file for file in folder.files if looks_like_image(file.name))
     if unnamed := [file.name for file in images if file not in named]:
         folder.note(f"Not reading {len(unnamed):,} images that no row names, such as {unnamed[0]}")
 

@@ -1,7 +1,7 @@
 """Turns an image file into the square that CLIP sees. The build and evaluation share this code.
 
-`open_image` decodes a file to the RGB pixels that a viewer would show. `fit` and `fit_exactly`
-resize and crop those as CLIP does. `encode_stored` makes the JPEG that a shard holds.
+`open_image` decodes a file to the RGB pixels that a viewer would show. `resize_and_crop` and
+`resize_and_crop_exact` make CLIP's square of those. `encode_stored` makes a shard's JPEG.
 """
 
 import io
@@ -29,7 +29,7 @@ UNREADABLE_SUFFIXES = (
     ".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2", ".pef", ".srw", ".raw", ".psd",
     ".svg", ".eps", ".ico", ".jxl", ".tga", ".exr", ".hdr", ".dcm",
 )  # fmt: skip
-SUFFIXES = READABLE_SUFFIXES + UNREADABLE_SUFFIXES
+IMAGE_SUFFIXES = READABLE_SUFFIXES + UNREADABLE_SUFFIXES
 MAX_IMAGE_BYTES = 256 * 10**6
 
 # The brightest value at each bit depth that sensors and scanners use.
@@ -55,7 +55,7 @@ class BadImage(Exception):
 
 def looks_like_image(name: str) -> bool:
     """Returns whether a file name has the suffix of an image, even of a kind that is not read."""
-    return name.rstrip().lower().endswith(SUFFIXES)
+    return name.rstrip().lower().endswith(IMAGE_SUFFIXES)
 
 
 def is_readable_image(name: str) -> bool:
@@ -69,7 +69,7 @@ def pixel_digest(image: Image.Image) -> int:
 
 
 def open_image(data: bytes, upright: bool = True) -> Image.Image:
-    """Decodes an image file to RGB, as `as_shown` describes. Any faulty file raises BadImage."""
+    """Decodes a file to RGB, as `to_display_rgb` describes. A faulty file raises BadImage."""
     if not 0 < len(data) <= MAX_IMAGE_BYTES:
         raise BadImage("image_too_large" if data else "image_empty")
     # "ftyp" marks the container that HEIC files use.
@@ -77,7 +77,7 @@ def open_image(data: bytes, upright: bool = True) -> Image.Image:
     try:
         image = Image.open(io.BytesIO(data), formats=formats)
         image.decodermaxblock = len(data)  # decode in one call, and so wait for the GIL once
-        return as_shown(_rescale_16_bit_colour(image, data), upright)
+        return to_display_rgb(_rescale_16_bit_colour(image, data), upright)
     except UnidentifiedImageError as error:
         raise BadImage("not_an_image") from error
     except Image.DecompressionBombError as error:
@@ -119,11 +119,11 @@ def _rescale_16_bit_colour(image: ImageFile.ImageFile, data: bytes) -> Image.Ima
     return rescaled
 
 
-def as_shown(image: Image.Image, upright: bool = True) -> Image.Image:
+def to_display_rgb(image: Image.Image, upright: bool = True) -> Image.Image:
     """Returns the RGB image that a viewer shows: upright, 8 bits deep, transparency over white."""
     image.load()
     if upright:
-        image = turned_upright(image)
+        image = apply_exif_orientation(image)
     if image.mode.startswith(("I", "F")):  # deep grey, which convert() would clip to white or black
         image = Image.fromarray(_to_8_bits(np.asarray(image)))
     if image.has_transparency_data:
@@ -132,7 +132,7 @@ def as_shown(image: Image.Image, upright: bool = True) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def turned_upright(image: Image.Image) -> Image.Image:
+def apply_exif_orientation(image: Image.Image) -> Image.Image:
     """Returns the image rotated and flipped as its EXIF orientation asks.
 
     Pillow's `exif_transpose` also rewrites the EXIF data, and fails on tags that cameras write.
@@ -177,20 +177,20 @@ _BICUBIC = ResizeAlg.convolution(FilterType.catmull_rom)  # the kernel of Pillow
 _NUDGE = 1e-5  # in pixels; see `_fit_into_buffer`
 
 
-def fit_exactly(image: Image.Image, size: int) -> Pixels:
+def resize_and_crop_exact(image: Image.Image, size: int) -> Pixels:
     """Returns CLIP's bicubic resize and centre crop, [size, size, 3], exact to the last bit.
 
     Evaluation uses this one, so that its scores compare with published ones.
     """
     (width, left), (height, top) = _resized_sides(image, size)
     if max(width, height) > 100 * size:  # a sliver, which would fill the memory when enlarged
-        return fit(image, size)
+        return resize_and_crop(image, size)
     resized = image.resize((width, height), Image.Resampling.BICUBIC)
     return np.asarray(resized.crop((left, top, left + size, top + size)))
 
 
-def fit(image: Image.Image, size: int) -> Pixels:
-    """Returns what `fit_exactly` does within a grey level or two, eight times as fast.
+def resize_and_crop(image: Image.Image, size: int) -> Pixels:
+    """Returns what `resize_and_crop_exact` does within a grey level or two, eight times as fast.
 
     It resizes only the part of the image that the crop keeps, in one pass.
     """
@@ -265,3 +265,9 @@ def encode_stored(image: Image.Image, size: int, quality: int) -> bytes:
 def decode_stored(jpeg: bytes) -> Pixels:
     """Returns the pixels of a JPEG that `encode_stored` made."""
     return jpeg8_decode(jpeg)
+
+
+def load_stored(jpeg: bytes, size: int) -> Pixels:
+    """Decodes an image from the shards into [size, size, 3] pixels, resizing it if need be."""
+    pixels = decode_stored(jpeg)
+    return pixels if len(pixels) == size else resize_and_crop(Image.fromarray(pixels), size)

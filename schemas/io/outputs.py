@@ -6,7 +6,7 @@ from schemas.errors import UserError, require
 from schemas.io import storage
 
 
-def not_ours(url: str) -> UserError:
+def foreign_file_error(url: str) -> UserError:
     """Returns the error for a file that has the name of an output, but that we did not write."""
     return UserError(
         f"{url} is in the way: nothing shows that knowledge-clip wrote it as it now is. "
@@ -20,4 +20,4 @@ def check_replaceable(url: str, is_ours: Callable[[str], bool]) -> None:
     if storage.exists(url):
         require(fs.isfile(path), f"{url} is a folder or a device. Give the name of a file.")
         if storage.size(url) and not is_ours(url):
-            raise not_ours(url)
+            raise foreign_file_error(url)

@@ -17,7 +17,9 @@ from fsspec.implementations.local import LocalFileSystem
 
 from schemas.errors import UserError
 
-PARTIAL = ".knowledge-clip-partial-"  # starts the name of the temporary folder of an `atomic_write`
+DRAFT_PREFIX = (
+    ".knowledge-clip-partial-"  # starts the name of the temporary folder of an `atomic_write`
+)
 
 
 def locate(url: str) -> tuple[AbstractFileSystem, str]:
@@ -85,7 +87,7 @@ def remove_file(url: str) -> None:
 def remove_drafts(url: str) -> None:
     """Removes what a killed `atomic_write` left in a folder. The caller must be its only writer."""
     for name in list_names(url):
-        if name.startswith(PARTIAL):
+        if name.startswith(DRAFT_PREFIX):
             remove(join(url, name))
 
 
@@ -156,7 +158,7 @@ def atomic_write(url: str, durable: bool = True) -> Iterator[Path]:
         os.makedirs(folder, exist_ok=True)
     with (
         wrap_disk_full(path if folder else tempfile.gettempdir()),
-        tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder) as scratch,
+        tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=folder) as scratch,
     ):
         draft = Path(scratch, "file")
         yield draft

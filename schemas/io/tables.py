@@ -15,8 +15,8 @@ from schemas.errors import UserError, require
 from schemas.io.files import File
 
 TABLE_SUFFIX = r"\.(csv|tsv|txt|parquet)(\.gz)?"
-TABLE = f".*{TABLE_SUFFIX}"
-WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
+TABLE_NAME_PATTERN = f".*{TABLE_SUFFIX}"
+WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers")
 SEPARATORS = "\t;|,"  # in order of preference: those that are rarest in prose come first
 HEADER_SEARCH_LINES = 20
 MAX_TABLE_BYTES = 2 * 10**9
@@ -26,7 +26,7 @@ csv.field_size_limit(MAX_TABLE_BYTES)  # so that an overlong text costs its row,
 # later one. Two headings of the same group are equally likely, and so an error.
 Columns = Mapping[str, Sequence[str]]
 
-IMAGES_AND_TEXTS: Columns = {
+IMAGE_TEXT_COLUMNS: Columns = {
     "image": (
         "image",
         "picture photo image_path image_name image_file filepath file_path filename file_name",
@@ -65,7 +65,10 @@ class Table:
         flag: Sequence[str] = (),
         assumed: Sequence[str] = (),
     ) -> None:
-        require(not file.name.lower().endswith(WORKBOOKS), f"{file.name}: Save each sheet as CSV.")
+        require(
+            not file.name.lower().endswith(WORKBOOK_SUFFIXES),
+            f"{file.name}: Save each sheet as CSV.",
+        )
         order = [word for word in flag if "=" not in word]
         named = {
             role: [heading(name)]
@@ -112,7 +115,7 @@ class Table:
             name for n, name in enumerate(self.header) if name and n not in self.positions.values()
         ]
 
-    def account(self) -> str:
+    def input_report(self) -> str:
         """Returns a line that tells how the table was understood. Read the rows first."""
         names = self.header or range(1, self._width + 1)
         parts = [

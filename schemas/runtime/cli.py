@@ -17,17 +17,17 @@ from schemas.runtime import allocator
 T = TypeVar("T")
 
 # Options for tyro: a nested field is --steps and not --spec.steps, and no flag takes "None".
-FLAT = (tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone)
+TYRO_CONFIG = (tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone)
 # Annotates a field called `sources`, so that --source is accepted too.
 SOURCES_FLAG = tyro.conf.arg(aliases=["--source"])
 
 
 def parse(command: Callable[..., T], argv: list[str] | None, description: str | None) -> T:
     """Calls a dataclass or function with the flags in `argv`, or in `sys.argv` if it is None."""
-    return tyro.cli(command, args=argv, description=description, config=FLAT)
+    return tyro.cli(command, args=argv, description=description, config=TYRO_CONFIG)
 
 
-def check_headings(columns: Sequence[str], roles: Sequence[str]) -> None:
+def check_columns_flag(columns: Sequence[str], roles: Sequence[str]) -> None:
     """Checks that each value of --columns is ROLE=HEADING, and that no role is given twice."""
     given_roles = [column.partition("=")[0] for column in columns]
     for column in columns:

@@ -92,7 +92,7 @@ def test_no_held_out_fact_is_in_training(tmp_path_factory, seed):
 def test_verify_reports_an_overlap_by_texts_and_such_a_build_still_trains(
     tmp_path, monkeypatch, capsys
 ):
-    monkeypatch.setattr(splits, "_labels", lambda *_: {})  # as earlier releases split: by id
+    monkeypatch.setattr(splits, "_split_labels", lambda *_: {})  # as earlier releases split: by id
     shards = build_graph(catalogue(tmp_path / "in", 0), tmp_path / "shards", "--held-out=0.3")
     assert "failed verification" in refusal(inspect, ["verify", str(shards)])
     assert "held-out triplets overlap with training" in capsys.readouterr().out

@@ -8,7 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
-from schemas.io.images import fit, open_image
+from schemas.io.images import open_image, resize_and_crop
 from tests.support.helpers import json_lines, python, torchrun, triplets
 from trainer.checkpoint.checkpoints import load_model
 from trainer.inference.encoding import encode_queries
@@ -61,7 +61,7 @@ def test_stored_images_look_like_their_originals_to_clip(real_data, real_shards,
 def test_step_0_equals_openais_clip_even_without_quickgelu_in_the_name(real_data, clip):
     model = start_model("ViT-B-32", "openai", ["is a"])
     path, text = min((real_data / "coco/train2017").iterdir()), "a man on a moped"
-    image = LazyImage(path, lambda size: fit(open_image(path.read_bytes()), size))
+    image = LazyImage(path, lambda size: resize_and_crop(open_image(path.read_bytes()), size))
     y = model(model.packer.pack({"y": [Query(image), Query(tail=text), Query(text, "is a")]}))["y"]
     assert (y[0] @ clip([Image.open(path)])[0]).item() > 0.9995  # the resize rounds otherwise
     torch.testing.assert_close(y[1:], clip([text, text]), rtol=0, atol=1e-5)

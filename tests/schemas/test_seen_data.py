@@ -15,8 +15,8 @@ def test_a_fact_is_seen_by_its_two_ends_in_any_direction_relation_or_spelling():
         Triplet("other", DOG, "has", TAIL),
         Triplet("other", ANIMAL, "has", TAIL),
     ]
-    assert seen.knows(triplets, allowed=SeenData().facts).tolist() == [True, True, False]
-    assert not seen.knows(triplets, allowed=hashes).any()
+    assert seen.seen_mask(triplets, allowed=SeenData().facts).tolist() == [True, True, False]
+    assert not seen.seen_mask(triplets, allowed=hashes).any()
 
 
 def test_equal_contents_give_equal_files_that_read_back():

@@ -10,7 +10,7 @@ from functools import partial
 import torch
 
 from schemas.shard_reader import ShardReader
-from tests.support.reference import gradients, stirred_model
+from tests.support.reference import gradients, perturbed_model
 from trainer.config.training import LossWeights, Recipe, RuntimeConfig
 from trainer.engine.ranks import World, join_world
 from trainer.engine.step import TrainStep
@@ -23,7 +23,7 @@ def raw_gradients(shards, batch_size, per_rank=1, world=None):
     """Returns the loss and the gradients of each of three steps, with no update between them."""
     world = world or World(torch.device("cpu"))
     reader = ShardReader(str(shards))
-    model, teacher = (stirred_model(reader.manifest.relations, seed) for seed in (0, 1))
+    model, teacher = (perturbed_model(reader.manifest.relations, seed) for seed in (0, 1))
     objective = Pretraining(model, teacher.towers, LossWeights())
     train_step = TrainStep(objective, Recipe(drop_path=0), RuntimeConfig("fp32"), world)
     stream = Stream(reader, batch_size, seed=0)

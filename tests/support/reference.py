@@ -16,7 +16,7 @@ from trainer.model import backbones
 from trainer.model.queries import LazyImage
 
 
-def stirred_model(relations=("is a", "near"), seed=0, fusion="full"):
+def perturbed_model(relations=("is a", "near"), seed=0, fusion="full"):
     """Returns a tiny model with a random projection, and with towers drawn from `seed`.
 
     A new model's projection is zero, so a comparison of its Y would not test the fusion layers.
@@ -73,7 +73,7 @@ def y_and_r(model, queries):
     x = model.fusion.norm(x)
 
     y = []
-    radius = model.config.lone_radius
+    radius = model.config.single_entity_radius
     for query, embedding_sum, pooled in zip(queries, embedding_sums, x[:, 0], strict=True):
         has_image = any(isinstance(part, LazyImage) for part in query)
         correction = model.projection[int(has_image)] @ pooled / len(pooled) ** 0.5

@@ -4,7 +4,7 @@ import torch
 
 from trainer.config.tasks import TaskData
 from trainer.engine.ranks import World
-from trainer.tasks.validation import read_task
+from trainer.tasks.lookup import read_task
 
 
 def read(name, data, training=False, **options):

@@ -9,7 +9,7 @@ from PIL import Image
 
 from schemas.errors import UserError
 from tests.support.helpers import ROOT
-from tests.support.reference import stirred_model, y_and_r
+from tests.support.reference import perturbed_model, y_and_r
 from trainer import api, train
 from trainer.checkpoint import checkpoints
 from trainer.model.queries import LazyImage, Query
@@ -24,7 +24,7 @@ def image_paths(tasks):
 
 @pytest.fixture(scope="module")
 def model():
-    return api.Model(stirred_model()).eval()
+    return api.Model(perturbed_model()).eval()
 
 
 def ranking(items, scores, top=5):

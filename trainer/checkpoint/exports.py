@@ -10,7 +10,7 @@ import msgspec
 from schemas.errors import require
 from schemas.io import storage
 from schemas.io.locks import LOCK, writer_lock
-from schemas.io.outputs import not_ours
+from schemas.io.outputs import foreign_file_error
 from schemas.manifest import TRAINED_FACTS, TRAINED_IMAGES
 from schemas.seen_data import SeenData
 from schemas.versioned import encode_json, read_versioned, write_json
@@ -59,7 +59,7 @@ def check_folder(url: str, overwrite: bool) -> None:
 
     With `overwrite` the folder may hold other files, but only an earlier export is ever replaced.
     """
-    names = {n for n in storage.list_names(url) if not n.startswith((LOCK, storage.PARTIAL))}
+    names = {n for n in storage.list_names(url) if not n.startswith((LOCK, storage.DRAFT_PREFIX))}
     require(
         not (checkpoints.latest(url) or names & {checkpoints.METADATA, checkpoints.RUN_RECORD}),
         f"{url} holds a run or a checkpoint, which an export would hide. Choose another --output.",
@@ -69,7 +69,7 @@ def check_folder(url: str, overwrite: bool) -> None:
         f"{url} is not empty. Pass --overwrite, or choose another.",
     )
     if foreign := _foreign_files(url, names):
-        raise not_ours(storage.join(url, min(foreign)))
+        raise foreign_file_error(storage.join(url, min(foreign)))
 
 
 def _foreign_files(url: str, names: set[str]) -> set[str]:

@@ -33,7 +33,7 @@ class LoadedModel:
     unlisted_data: list[str] = field(default_factory=list)  # see checkpoints.CheckpointMetadata
 
     @property
-    def standing(self) -> str:
+    def fine_tuning_status(self) -> str:
         """The fine-tuning status, as results show it."""
         return f"fine-tuned on {', '.join(self.tasks)}" if self.tasks else "zero-shot"
 
@@ -70,7 +70,7 @@ def load_with_history(
         or PRESETS.get(backbone.name, backbone.name) == model.config.backbone,
         f"{url} is a {model.config.backbone}, not --backbone {backbone.backbone}.",
     )
-    stored_fusion = "small" if model.config.lone_radius else "full"
+    stored_fusion = "small" if model.config.single_entity_radius else "full"
     require(
         fusion in (None, stored_fusion),
         f"{url} has the {stored_fusion} fusion, not --fusion {fusion}.",

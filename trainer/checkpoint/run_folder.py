@@ -9,7 +9,7 @@ import msgspec
 
 from schemas.errors import UserError, require
 from schemas.io import storage
-from schemas.io.outputs import not_ours
+from schemas.io.outputs import foreign_file_error
 from trainer.checkpoint.checkpoints import (
     FILES,
     RUN_RECORD,
@@ -44,10 +44,10 @@ class RunFolder:
             self._unfinished = {s for s in listed if not is_complete(step_folder(url, s))}
         elif not self._complete:  # formats 1 and 2 have no record, so a checkpoint vouches instead
             for log in filter(storage.exists, (storage.join(url, name) for name in LOGS)):
-                raise not_ours(log)
+                raise foreign_file_error(log)
         for step in set(saved).intersection(steps) - self._unfinished:
             if clashes := set(storage.list_names(step_folder(url, step))) & set(FILES):
-                raise not_ours(storage.join(step_folder(url, step), min(clashes)))
+                raise foreign_file_error(storage.join(step_folder(url, step), min(clashes)))
 
     def _is_of_this_run(self, step: int, settings: dict[str, Any]) -> bool:
         try:

@@ -8,7 +8,7 @@ import tyro
 from schemas.errors import require
 from schemas.runtime.cli import (
     SOURCES_FLAG,
-    check_headings,
+    check_columns_flag,
     refuse_ignored,
     require_at_least,
 )
@@ -60,7 +60,7 @@ class TaskData:
         require_at_least(self, 1, "answers")
         require(0 <= self.max_skipped <= 1, "--max-skipped is a share, between 0 and 1.")
         roles = ("folder", "name") if self.class_names else ("image", "text", "split")
-        check_headings(self.columns, roles)
+        check_columns_flag(self.columns, roles)
 
     def check_use_with(self, task: str) -> None:
         """Refuses the flags that `task` would ignore."""

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import DecodeError, json
 
 from schemas.io import storage
-from schemas.io.outputs import not_ours
+from schemas.io.outputs import foreign_file_error
 
 
 class JsonlWriter:
@@ -34,7 +34,7 @@ class JsonlWriter:
                 if line.endswith(b"\n") and json.decode(line)["step"] <= last_step
             ]
         except (DecodeError, ValueError, KeyError, TypeError):
-            raise not_ours(url) from None
+            raise foreign_file_error(url) from None
         storage.write_bytes(str(self._path), b"".join(kept))
 
     def append(self, rows: list[dict[str, Any]]) -> None:

@@ -48,7 +48,7 @@ def _default_learning_rates(model: KnowledgeClip) -> tuple[float, float]:
         return 1e-3, 1e-3
     # Only the small fusion bounds how far an embedding can move. Without that bound, its higher
     # rate would destroy what CLIP knows.
-    return 1e-5, (2e-3 if model.config.lone_radius else 1e-4)
+    return 1e-5, (2e-3 if model.config.single_entity_radius else 1e-4)
 
 
 def learning_rate_factor(step: int, recipe: Recipe) -> float:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from schemas.runtime.console import print_table
+from trainer.engine.messages import truncation_note
 from trainer.evaluation.intervals import paired_intervals
 from trainer.tasks.base import EvaluationTask, ModelPair, Scores
-from trainer.tasks.validation import cut_texts_note
 
 
 class Summary:
@@ -98,7 +98,7 @@ class Comparison:
         notes = list(self.task.caveats(self.models))
         if self.seen_items:
             notes.append(self.task.seen_note(self.seen_items, self.includes_seen))
-        if note := cut_texts_note(self.truncated_texts, self.indistinguishable_texts):
+        if note := truncation_note(self.truncated_texts, self.indistinguishable_texts):
             notes.append(note)
         return notes
 
@@ -106,8 +106,10 @@ class Comparison:
         """Returns the lines above the table: the task, the models and the notes."""
         task = self.task
         lines = [f"{task.name}, {task.split}: {task.size()}, in {self.precision}.", *task.legend]
-        lines += [f"{role}: {m.name}, {m.standing}" for role, m in self.models._asdict().items()]
-        if self.models.checkpoint.standing != self.models.baseline.standing:
+        lines += [
+            f"{role}: {m.name}, {m.fine_tuning_status}" for role, m in self.models._asdict().items()
+        ]
+        if self.models.checkpoint.fine_tuning_status != self.models.baseline.fine_tuning_status:
             lines.append(
                 "The two were not fine-tuned alike, so a difference is no evidence about "
                 "pre-training. For that, fine-tune CLIP too and give it as --baseline."

@@ -13,7 +13,7 @@ from trainer.engine.ranks import World
 from trainer.evaluation.comparison import Comparison, Summary
 from trainer.evaluation.examples import write_examples
 from trainer.tasks.base import EvaluationTask, ModelPair
-from trainer.tasks.validation import task_class
+from trainer.tasks.lookup import task_class
 
 
 def evaluate(config: EvaluateConfig) -> None:
@@ -37,7 +37,7 @@ def evaluate(config: EvaluateConfig) -> None:
     say(f"Scoring {' and '.join(loaded.name for loaded in scored)} on {task.size()}.")
     scores = task.score([loaded.model.to(device) for loaded in scored], precision)
 
-    cut, alike = models.checkpoint.model.packer.count_cut(scores.parts)
+    cut, alike = models.checkpoint.model.packer.count_truncated(scores.parts)
     comparison = Comparison(
         task,
         models,

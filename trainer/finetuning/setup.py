@@ -10,13 +10,14 @@ from schemas.runtime.hashing import stable_hash
 from schemas.seen_data import SeenData, example_hashes
 from trainer.config.training import FinetuneConfig
 from trainer.engine.loop import train
+from trainer.engine.messages import truncation_note
 from trainer.engine.objective import TrainSpec
 from trainer.engine.ranks import join_world
 from trainer.engine.run import Run
 from trainer.finetuning.batches import FinetuneBatches
 from trainer.finetuning.objective import FineTuning
+from trainer.tasks.lookup import read_task
 from trainer.tasks.task import Task
-from trainer.tasks.validation import cut_texts_note, read_task
 
 
 def finetune(config: FinetuneConfig) -> None:
@@ -47,7 +48,9 @@ def finetune(config: FinetuneConfig) -> None:
             world.say(f"Fine-tuning {loaded.name} on {task.name}, {task.split}: {task.size()}.")
             if unanswerable := len(matching.queries) - len(batches.answerable):
                 world.say(f"Left out {unanswerable:,} with no right answer among the candidates.")
-            if note := cut_texts_note(*loaded.model.packer.count_cut(task.parts([matching]))):
+            if note := truncation_note(
+                *loaded.model.packer.count_truncated(task.parts([matching]))
+            ):
                 world.say(note)
             spec = TrainSpec(FineTuning(loaded.model, matching.kind), batches, batches.progress)
             train(run, loaded, spec)

@@ -31,10 +31,13 @@ class _Batch(NamedTuple):
 
 
 def encode_queries(
-    model: KnowledgeClip, queries: Sequence[Query], precision: Precision = "fp32", r: bool = False
+    model: KnowledgeClip,
+    queries: Sequence[Query],
+    precision: Precision = "fp32",
+    want_r: bool = False,
 ) -> Tensor:
-    """Returns Y [queries, embed_dim] on the model's device; with `r`, R [queries, fusion_width]."""
-    return encode_queries_by_model([model], queries, precision, want_r=r)[0]
+    """Returns Y [queries, embed_dim] or, with `want_r`, R [queries, fusion_width]."""
+    return encode_queries_by_model([model], queries, precision, want_r=want_r)[0]
 
 
 def encode_queries_by_model(

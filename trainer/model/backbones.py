@@ -40,7 +40,7 @@ TINY_CLIP: dict[str, Any] = {
     "text_cfg": {"context_length": 77, "vocab_size": 49408, "width": 64, "heads": 4, "layers": 2},
 }
 TINY_FUSION: dict[str, Any] = {"fusion_width": 64, "fusion_layers": 2, "fusion_heads": 4}
-TINY_TOWER_SEED = 0
+TINY_TOWER_SEED = 0  # never change it: checkpoints rely on getting the same teacher back
 
 
 def start_model(
@@ -59,7 +59,7 @@ def start_model(
             fusion_width=width,
             fusion_layers=1,
             fusion_heads=max(width // 64, 1),
-            lone_radius=SMALL_FUSION_RADIUS,
+            single_entity_radius=SMALL_FUSION_RADIUS,
         )
     return KnowledgeClip(config, starting_clip(config))
 

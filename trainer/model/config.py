@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 
 class ModelConfig(Struct, frozen=True):
     """Everything that is needed to rebuild a model, apart from its weights.
 
-    The fields' names are keys in stored JSON files.
+    The fields' names are keys in stored JSON files, unless `field` gives another.
     """
 
     backbone: str  # an open_clip model name, or "tiny"
@@ -22,7 +22,7 @@ class ModelConfig(Struct, frozen=True):
     fusion_heads: int = 16
     # How far the fusion may move the Y of a single entity from CLIP's embedding. Only the small
     # fusion has this bound.
-    lone_radius: float | None = None
+    single_entity_radius: float | None = field(default=None, name="lone_radius")
     pretrained_sha256: str | None = None  # set if `pretrained` is a file
     tower_seed: int | None = None  # set if the towers started from this seed's random weights
 

@@ -62,7 +62,7 @@ class KnowledgeClip(nn.Module):
         self.relation_bias = nn.Parameter(torch.zeros(len(config.relations)))
         # From R to the weight of a subgraph's edge, in the G2E (graph to entity) loss.
         self.gate = nn.Linear(width, 1)
-        scale = INITIAL_SCALE_OF_SMALL_FUSION if config.lone_radius else INITIAL_SCALE
+        scale = INITIAL_SCALE_OF_SMALL_FUSION if config.single_entity_radius else INITIAL_SCALE
         self.log_scale = nn.Parameter(torch.tensor(math.log(scale)))
         self.feature_cache: FeatureCache | None = None  # set to train with frozen towers
 
@@ -97,7 +97,7 @@ class KnowledgeClip(nn.Module):
         text_only, with_image = F.linear(fused, self.projection.flatten(0, 1)).chunk(2, 1)
         correction = torch.where(inputs.has_image[:, None], with_image, text_only)
         correction = correction.float() * self.config.fusion_width**-0.5
-        if radius := self.config.lone_radius:
+        if radius := self.config.single_entity_radius:
             # Shrink a single entity's correction smoothly, to a length below the radius.
             excess = correction.square().sum(1) * inputs.is_single_entity / radius**2
             correction = correction * (1 + excess[:, None]).rsqrt()
@@ -108,7 +108,7 @@ class KnowledgeClip(nn.Module):
         return F.linear(self.relation_hidden(r), self.relation_weight, self.relation_bias).float()
 
     @torch.no_grad()
-    def adopt_relations(self, phrases: Sequence[str]) -> None:
+    def set_relations(self, phrases: Sequence[str]) -> None:
         """Makes `phrases` the relation classifier's classes. Known phrases keep their weights."""
         weight = torch.randn(len(phrases), self.config.fusion_width) * 0.02
         bias = torch.zeros(len(phrases))

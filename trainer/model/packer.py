@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from schemas.texts import KEPT_TOKENS, count_cut, may_be_cut
+from schemas.texts import MAX_TEXT_TOKENS, count_truncated, may_be_truncated
 from trainer.model.packed import Packing, SharedPrefixes
 from trainer.model.queries import LazyImage, Part, Query, Text
 from trainer.model.tokenizer import tokenize
@@ -186,12 +186,16 @@ class Packer:
         """Returns the number of tokens that the towers return for an image or a text."""
         return self.image_tokens if isinstance(part, LazyImage) else len(self.tokens(part))
 
-    def count_cut(self, parts: Iterable[Part]) -> tuple[int, int]:
+    def count_truncated(self, parts: Iterable[Part]) -> tuple[int, int]:
         """Counts the distinct texts that are truncated, and those that then equal another."""
         limit = self.context_length - 2  # without the start and end tokens
-        # `may_be_cut` saves tokenizing short texts, but it assumes CLIP's usual context length.
-        texts = {p for p in parts if isinstance(p, str) and (limit < KEPT_TOKENS or may_be_cut(p))}
-        return count_cut(texts, _tokenize_by_word, limit)
+        # `may_be_truncated` saves tokenizing short texts, but assumes CLIP's context length.
+        texts = {
+            p
+            for p in parts
+            if isinstance(p, str) and (limit < MAX_TEXT_TOKENS or may_be_truncated(p))
+        }
+        return count_truncated(texts, _tokenize_by_word, limit)
 
 
 def _tokenize_by_word(text: str) -> list[int]:

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from schemas.errors import UserError
 from schemas.io.files import File
-from schemas.io.images import BadImage, Pixels, fit_exactly, open_image
+from schemas.io.images import BadImage, Pixels, open_image, resize_and_crop_exact
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class LazyImage:
 
         def load(size: int) -> Pixels:
             try:
-                return fit_exactly(open_image(File.at(path).read_image()), size)
+                return resize_and_crop_exact(open_image(File.at(path).read_image()), size)
             except BadImage as fault:
                 raise UserError(f"{path} cannot be used: {fault}.") from fault
 

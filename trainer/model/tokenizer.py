@@ -4,7 +4,7 @@ from functools import cache, lru_cache
 
 from open_clip.tokenizer import SimpleTokenizer
 
-from schemas.texts import KEPT_TOKENS
+from schemas.texts import MAX_TEXT_TOKENS
 
 _get_tokenizer = cache(SimpleTokenizer)  # built on first use, since it reads its vocabulary
 
@@ -18,9 +18,9 @@ def tokenize(text: str) -> tuple[int, ...]:
     return start, *(token for token in tokenizer.encode(text) if token not in (start, end)), end
 
 
-def seen_tokens(text: str) -> tuple[int, ...]:
+def visible_tokens(text: str) -> tuple[int, ...]:
     """Returns the tokens that CLIP sees of a text, after truncation and without the special ones.
 
     The model cannot tell apart two texts for which these are equal.
     """
-    return tokenize(text)[1:-1][:KEPT_TOKENS]
+    return tokenize(text)[1:-1][:MAX_TEXT_TOKENS]

@@ -38,6 +38,7 @@ class Towers(nn.Module):
         return self is other or (
             repr(self.clip) == repr(other.clip)  # the weights do not tell QuickGELU from GELU
             and self.mean.equal(other.mean)
+            and self.std.equal(other.std)
             and all(map(torch.equal, self.parameters(), other.parameters()))
         )
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from schemas.runtime.hashing import stable_hash
 from trainer.model.packer import ModelInputs, Packer, TowerInputs, long_tensor
 from trainer.model.queries import LazyImage, Part, Query
-from trainer.model.tokenizer import seen_tokens
+from trainer.model.tokenizer import visible_tokens
 from trainer.pretraining.losses import NOT_IN_PAIR, PAIR_CAPTION, PAIR_IMAGE, Walks
 from trainer.pretraining.samples import SampledEntity, SubgraphSample, TripletSample
 from trainer.pretraining.stream import Stream
@@ -116,7 +116,7 @@ def _identities(entities: Sequence[SampledEntity]) -> Tensor:
     for entity in entities:
         # Texts are equal if their tokens are, and images if their pixels are.
         part = entity.part
-        content = seen_tokens(part) if isinstance(part, str) else (entity.digest or entity.id,)
+        content = visible_tokens(part) if isinstance(part, str) else (entity.digest or entity.id,)
         id_hash = stable_hash(entity.id) - 2**63  # shifted into the range of int64
         content_hash = stable_hash(*content) - 2**63
         rows.append((id_hash, content_hash, int(not entity.is_text), entity.degree))

@@ -22,7 +22,7 @@ from trainer.inference.matching import distinct
 from trainer.model.knowledge_clip import KnowledgeClip
 from trainer.model.packer import long_tensor
 from trainer.model.queries import Query
-from trainer.model.tokenizer import seen_tokens
+from trainer.model.tokenizer import visible_tokens
 from trainer.pretraining.samples import SampledEntity, TripletSample, draw_triplet
 
 TRIPLETS_PER_SOURCE = 512
@@ -47,7 +47,7 @@ def dev_samples(
         ][:wanted]
     samples = {}
     for source, dev in records.items():
-        is_seen = seen.knows([record.value for _, record in dev], allowed=offered.facts)
+        is_seen = seen.seen_mask([record.value for _, record in dev], allowed=offered.facts)
         if is_seen.any():
             say(f"Left out {is_seen.sum():,} dev triplets of {source} that an earlier run saw.")
         if unseen := list(compress(dev, ~is_seen)):
@@ -95,7 +95,7 @@ def _score(
     ranks = _ranker(samples).rank_by_cosine(questions_y, entities_y).usual
 
     links = [Query(s.head.part, None, s.tail.part) for s in samples]
-    logits = model.relation_logits(encode_queries(model, links, precision, r=True)).cpu()
+    logits = model.relation_logits(encode_queries(model, links, precision, want_r=True)).cpu()
     relations = long_tensor([model.config.relations.index(s.relation) for s in samples])
     return {
         "triplets": len(samples),
@@ -122,7 +122,7 @@ def _duplicate_groups(entities: list[SampledEntity]) -> Iterator[int]:
     group_of: dict[Hashable, int] = {}
     for number, entity in enumerate(entities):
         part = entity.part
-        content = seen_tokens(part) if isinstance(part, str) else entity.digest or entity.id
+        content = visible_tokens(part) if isinstance(part, str) else entity.digest or entity.id
         group = group_of.setdefault(entity.id, group_of.get(content, number))
         group_of.setdefault(content, group)
         yield group

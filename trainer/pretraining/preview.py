@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 
 from schemas.manifest import LONG_TEXTS
-from schemas.runtime.console import describe_item
 from schemas.shard_reader import ShardReader
+from trainer.engine.messages import describe_fact, truncation_note
 from trainer.model.packer import Packer
 from trainer.pretraining.stream import Stream
-from trainer.tasks.validation import cut_texts_note
 
 
 def describe_data(reader: ShardReader, stream: Stream, packer: Packer) -> Iterator[str]:
@@ -21,14 +20,10 @@ def describe_data(reader: ShardReader, stream: Stream, packer: Packer) -> Iterat
         numbers for shard, numbers in reader.shards() if shard.kind in ("triplets", "pairs")
     )
     for _key, record in reader.read(first_shard[:3]):
-        head, tail = (
-            describe_item(entity.texts, entity.id if entity.images else None)
-            for entity in record.value.entities
-        )
-        yield f"  ({head}, {record.value.relations[0]}, {tail})"
+        yield f"  {describe_fact(record.value)}"
     if LONG_TEXTS in reader.manifest.tables:
         texts = reader.table(LONG_TEXTS).read()["text"].to_pylist()
-        if note := cut_texts_note(*packer.count_cut(texts)):
+        if note := truncation_note(*packer.count_truncated(texts)):
             yield note
 
     per_batch = stream.per_batch

@@ -6,9 +6,7 @@ Every choice comes from `draw`, a hash of the seed and of the record's position 
 from functools import partial
 from typing import NamedTuple
 
-from PIL import Image
-
-from schemas.io.images import Pixels, decode_stored, fit
+from schemas.io.images import load_stored
 from schemas.records import Edge, Entity, Phrase, Record, Region, Subgraph, Triplet, text_entity
 from schemas.relations import CAPTION_OF, IMAGE_OF, reversed_phrase
 from schemas.runtime.hashing import stable_hash
@@ -92,9 +90,3 @@ def _draw_entity(entity: Entity, record: Record, draw: int) -> SampledEntity:
     jpeg = record.members[entity.images[item_draw % len(entity.images)]]
     image = LazyImage(entity.id, partial(load_stored, jpeg))
     return SampledEntity(entity.id, image, entity.degree, entity.image_digest or None)
-
-
-def load_stored(jpeg: bytes, size: int) -> Pixels:
-    """Decodes an image from the shards into [size, size, 3] pixels, resizing it if need be."""
-    pixels = decode_stored(jpeg)
-    return pixels if len(pixels) == size else fit(Image.fromarray(pixels), size)

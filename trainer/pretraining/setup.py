@@ -50,7 +50,7 @@ def pretrain(config: PretrainConfig) -> None:
         reader.check_sizes(world.rank, world.size)
         loaded = run.load_model(config.init)
         model = loaded.model
-        model.adopt_relations(_relation_classes(reader.manifest.relations, config.reverse))
+        model.set_relations(_relation_classes(reader.manifest.relations, config.reverse))
 
         # Checkpoints list what the model has seen, so that evaluation can detect leaks.
         in_shards = reader.seen()

@@ -13,7 +13,7 @@ from schemas.io.files import File
 from schemas.splits import parse_split
 from trainer.inference.matching import Matching, MatchResult
 from trainer.model.queries import Query
-from trainer.model.tokenizer import seen_tokens
+from trainer.model.tokenizer import visible_tokens
 from trainer.tasks import imagenet
 from trainer.tasks.class_folders import Labels, find_class_folders
 from trainer.tasks.metrics import Metrics, mean
@@ -130,7 +130,7 @@ class Classification(Task):
 
     def _duplicates(self) -> list[list[int]]:
         """Returns, for each class, all classes whose prompts have the same tokens, in order."""
-        keys = [tuple(map(seen_tokens, prompts)) for prompts in self.prompts]
+        keys = [tuple(map(visible_tokens, prompts)) for prompts in self.prompts]
         classes = defaultdict(list)
         for number, key in enumerate(keys):
             classes[key].append(number)

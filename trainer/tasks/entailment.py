@@ -35,7 +35,7 @@ class Entailment(Task):
 
     def read(self) -> Iterator[Example]:
         name = f"snli_ve_{self.need_split(*SPLITS)}.jsonl"
-        file = self.files.data.need(name, rf"{name}(\.gz)?")
+        file = self.files.data.require_file(name, rf"{name}(\.gz)?")
         lines = {
             f"{file.name}, line {number}": parse_item(Raw(text), Line)
             for number, text in enumerate(file.read_lines(), 1)

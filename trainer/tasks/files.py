@@ -9,19 +9,21 @@ from posixpath import splitext
 from schemas.errors import require
 from schemas.image_ids import ImageId
 from schemas.io import storage
-from schemas.io.archives import TAR
+from schemas.io.archives import TAR_SUFFIX
 from schemas.io.files import File
-from schemas.io.folders import Folder, depth, without_copies
+from schemas.io.folders import Folder, depth, split_off_copies
 from schemas.io.image_finder import find_images
 from schemas.io.images import looks_like_image
 from schemas.io.photo_sets import PhotoSet
 from schemas.io.row_stats import RowStats
-from schemas.io.tables import TABLE, WORKBOOKS, Columns, Row, Table
+from schemas.io.tables import TABLE_NAME_PATTERN, WORKBOOK_SUFFIXES, Columns, Row, Table
 from trainer.config.tasks import TaskData
 from trainer.engine.ranks import World
 
 # Archives that are not opened: other formats, a zip in any archive, and a tar in a tar.
-UNOPENED_ARCHIVE = rf".*\.(7z|rar|tar\.(bz2|xz|zst))|.*(\.zip|{TAR})/.*\.zip|.*{TAR}/.*{TAR}"
+UNOPENED_ARCHIVE = (
+    rf".*\.(7z|rar|tar\.(bz2|xz|zst))|.*(\.zip|{TAR_SUFFIX})/.*\.zip|.*{TAR_SUFFIX}/.*{TAR_SUFFIX}"
+)
 FEW_SKIPS = 3  # this many bad rows never stop a run, however small the task
 
 
@@ -34,7 +36,7 @@ class TaskFiles:
             require(url is None or storage.exists(url), f"{flag} {url} does not exist.")
         self.data = Folder(options.data)
         name = self.data.name.lower()
-        is_table = re.fullmatch(TABLE, name) or name.endswith(WORKBOOKS)
+        is_table = re.fullmatch(TABLE_NAME_PATTERN, name) or name.endswith(WORKBOOK_SUFFIXES)
         self.table = self.data.only_file if is_table else None  # if --data is itself a table
         data_folder = self.table.url.rpartition("/")[0] if self.table else options.data
         self._images_url = options.images or data_folder
@@ -48,8 +50,8 @@ class TaskFiles:
 
     def all_images(self, wanted_tar: Callable[[File], object] = bool) -> list[File]:
         """Returns every image once, loose or packed, and lists the files that might hide more."""
-        files = [*self.images.files, *self.images.in_tars(wanted_tar)]
-        images, copies = without_copies(file for file in files if looks_like_image(file.name))
+        files = [*self.images.files, *self.images.members_of_tars(wanted_tar)]
+        images, copies = split_off_copies(file for file in files if looks_like_image(file.name))
         if copies:
             self.images.note(f"Not reading {len(copies):,} packed images that also lie unpacked")
         for file in self.images.hidden:
@@ -81,7 +83,7 @@ class TaskFiles:
         def is_needed(tar: File) -> bool:
             return not all_loose or (not all_official and depth(tar) <= 1)
 
-        images = photo_set.find(self.images, self.images.in_tars(is_needed), wanted)
+        images = photo_set.find(self.images, self.images.members_of_tars(is_needed), wanted)
         require(
             images or not wanted,
             f"{self.images.url} holds no {photo_set.title} images of this task. Give --images.",
@@ -92,15 +94,15 @@ class TaskFiles:
     def named_images(self, cells: Iterable[str]) -> dict[str, File | str]:
         """Returns, for each cell of a table, the image that it names or why there is none."""
         names = set(filter(None, cells))
-        has_flag = bool(self.options.images)
-        images = find_images(names, self._images_url, lambda: self.images, has_flag)
+        has_images_flag = bool(self.options.images)
+        images = find_images(names, self._images_url, lambda: self.images, has_images_flag)
         return images | {"": "it names no image"}
 
     def read_table(self, file: File, columns: Columns, required: Sequence[str]) -> list[Row]:
         """Reads a user's table, and notes which column was taken for what."""
         table = Table(file, columns, required, self.options.columns)
         rows = list(table)
-        self.data.note(table.account())
+        self.data.note(table.input_report())
         return rows
 
     def skip(self, place: str, reason: str) -> None:
@@ -111,10 +113,10 @@ class TaskFiles:
         """Records a file that seems to belong to the task but is not read. It costs no row."""
         self.stats.reject(name, "", reason, rows=0)
 
-    def account(self, max_skips: int | None = None) -> str:
+    def input_report(self, max_skips: int | None = None) -> str:
         """Returns lines that say which files were read, and list up to `max_skips` skips."""
         images = vars(self).get("images", self.data)  # without listing a folder that was not used
-        lines = list(self.data.account | images.account)
+        lines = list(self.data.input_report | images.input_report)
         skips = self.stats.reject_notes()
         lines += [f"Skipped {place}: {reason}" for place, reason in skips[:max_skips]]
         if max_skips and len(skips) > max_skips:

@@ -94,7 +94,7 @@ class Glue(Task):
     def _read_original_mrpc(self, file: File) -> Iterator[Example]:
         """Reads MRPC's original training file, within which GLUE's dev set is a list of ids."""
         wants_dev = self.need_split("train", "dev") == "dev"
-        listing = self.files.data.need("mrpc_dev_ids.tsv", r"(mrpc_)?dev_ids\.tsv")
+        listing = self.files.data.require_file("mrpc_dev_ids.tsv", r"(mrpc_)?dev_ids\.tsv")
         dev_ids = {tuple(line.split()) for line in listing.read_lines()}
         return self._read_file(
             file, lambda cells: (tuple(cells[MRPC_ID_COLUMNS]) in dev_ids) == wants_dev

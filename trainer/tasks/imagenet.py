@@ -8,7 +8,7 @@ from scipy.io import loadmat
 from timm.data import ImageNetInfo
 
 from schemas.errors import UserError
-from schemas.io.archives import TAR
+from schemas.io.archives import TAR_SUFFIX
 from schemas.io.files import File
 from schemas.io.folders import Folder
 from schemas.io.tables import Table
@@ -26,7 +26,7 @@ def class_names() -> dict[str, str]:
 
 def is_needed(tar: File, split: str) -> bool:
     """Returns whether to list a tar. ImageNet's other tars are large, or belong to other tasks."""
-    name = re.sub(f"{TAR}$", "", tar.basename)
+    name = re.sub(f"{TAR_SUFFIX}$", "", tar.basename)
     needed = [f"ILSVRC2012_img_{part}" for part in IMAGE_TARS.get(split, [split])]
     return name in needed or not name.startswith("ILSVRC")
 
@@ -42,7 +42,7 @@ def validation_classes(data: Folder) -> dict[str, str]:
         columns = {"image": ("imageid",), "boxes": ("predictionstring",)}
         rows = Table(solution, columns, required=list(columns))
         return {row.cells["image"]: row.cells["boxes"].partition(" ")[0] for row in rows}
-    packed = data.in_tars(lambda tar: tar.basename.startswith(DEVKIT))
+    packed = data.members_of_tars(lambda tar: tar.basename.startswith(DEVKIT))
     files = [f for f in (*data.files, *packed) if not re.search(OTHER_DEVKIT, f.name)]
     truth, meta = (data.choose(f for f in files if f.basename == name) for name in DEVKIT_FILES)
     if not (truth and meta):

@@ -6,7 +6,7 @@ from functools import partial
 
 from schemas.image_ids import ImageId, content_id
 from schemas.io.files import File
-from schemas.io.images import BadImage, Pixels, fit_exactly, open_image
+from schemas.io.images import BadImage, Pixels, open_image, resize_and_crop_exact
 from trainer.engine.ranks import World
 from trainer.model.queries import LazyImage
 
@@ -36,4 +36,4 @@ def _check(file: File) -> ImageId | str:
 
 
 def _load(file: File, size: int) -> Pixels:
-    return fit_exactly(open_image(file.read()), size)
+    return resize_and_crop_exact(open_image(file.read()), size)

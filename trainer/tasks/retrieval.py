@@ -11,11 +11,11 @@ from schemas.io.folders import depth
 from schemas.io.images import looks_like_image
 from schemas.io.karpathy import COCO_FILE, FLICKR_FILE, read_karpathy
 from schemas.io.photo_sets import COCO, FLICKR
-from schemas.io.tables import IMAGES_AND_TEXTS, TABLE, Table
+from schemas.io.tables import IMAGE_TEXT_COLUMNS, TABLE_NAME_PATTERN, Table
 from schemas.splits import SPLITS, parse_split
 from trainer.inference.matching import Matching, MatchResult, distinct
 from trainer.model.queries import Query
-from trainer.model.tokenizer import seen_tokens
+from trainer.model.tokenizer import visible_tokens
 from trainer.tasks.metrics import Metrics, mean
 from trainer.tasks.task import Example, Task
 
@@ -60,7 +60,7 @@ class Retrieval(Task):
         ]
         require(subsets or not asked, f"{data.url} holds no dataset_{asked}.json.")
         if len(subsets) > 1:  # both files come in one zip, so the images decide
-            files = [*self.files.images.files, *self.files.images.in_tars()]
+            files = [*self.files.images.files, *self.files.images.members_of_tars()]
             subsets = [s for s in subsets if any(IMAGE_SETS[s].number(f.basename) for f in files)]
             require(
                 len(subsets) == 1,
@@ -73,7 +73,7 @@ class Retrieval(Task):
         self.name = f"retrieval/{subset}"
         require(not self.options.columns, f"--columns would be ignored: {subset} is no table.")
         split = self.need_split(*SPLITS, "all")
-        file = self.files.data.need("split", SPLIT_FILES[subset])
+        file = self.files.data.require_file("split", SPLIT_FILES[subset])
         entries = [
             entry
             for entry in read_karpathy(file)
@@ -92,14 +92,14 @@ class Retrieval(Task):
     def _find_table(self) -> File:
         """Returns the one table nearest the top of --data whose header names images and texts."""
         data = self.files.data
-        candidates = data.matching(TABLE)
+        candidates = data.matching(TABLE_NAME_PATTERN)
         tables: list[File] = []
         others: list[File] = []
         for file in candidates:
             if tables and depth(file) > depth(tables[0]):
                 break
             try:
-                Table(file, IMAGES_AND_TEXTS, REQUIRED_COLUMNS, self.options.columns)
+                Table(file, IMAGE_TEXT_COLUMNS, REQUIRED_COLUMNS, self.options.columns)
                 tables.append(file)
             except UserError:
                 if len(candidates) == 1:  # its own error says more than the one below
@@ -119,7 +119,7 @@ class Retrieval(Task):
 
     def _read_table(self, file: File) -> Iterator[Example]:
         self.name = f"retrieval/{file.basename}"
-        rows = self.files.read_table(file, IMAGES_AND_TEXTS, REQUIRED_COLUMNS)
+        rows = self.files.read_table(file, IMAGE_TEXT_COLUMNS, REQUIRED_COLUMNS)
         if rows and "split" not in rows[0].cells:
             require(
                 not self.options.split or self.split == "all",
@@ -148,7 +148,7 @@ class Retrieval(Task):
         """Returns the images and the captions, told apart by their bytes and by their tokens."""
         examples = self.examples
         images = distinct([example.file and self.digests[example.file] for example in examples])
-        texts = distinct([seen_tokens(example.texts[0]) for example in examples])
+        texts = distinct([visible_tokens(example.texts[0]) for example in examples])
         return (
             Gallery([Query(head=examples[n].image) for n in images.firsts], images.numbers),
             Gallery([Query(tail=examples[n].texts[0]) for n in texts.firsts], texts.numbers),

@@ -29,7 +29,9 @@ class SugarCrepe(Task):
 
     def read(self) -> Iterator[Example]:
         self.need_split("test")
-        files = {name: self.files.data.need(f"{name}.json", rf"{name}\.json") for name in FILES}
+        files = {
+            name: self.files.data.require_file(f"{name}.json", rf"{name}\.json") for name in FILES
+        }
         items = [
             (name, f"{file.name}, item {key}", parse_item(raw, Item))
             for name, file in files.items()

@@ -60,7 +60,7 @@ class Task(EvaluationTask):
         self.files = TaskFiles(options)
         self.split = (options.split or ("train" if training else self.default_split)).lower()
         self.examples = self._with_valid_images(list(self._with_valid_texts()), world)
-        world.say(self.files.account(max_skips=None if training else SKIPS_SHOWN))
+        world.say(self.files.input_report(max_skips=None if training else SKIPS_SHOWN))
         self.files.check_skips(len(self.examples), self.split, world)
         world.say(f"{self.name}, {self.split}: {self.size()}, such as:")
         for example in self.examples[:3]:
@@ -177,7 +177,7 @@ class Task(EvaluationTask):
     def json_fields(self, models: ModelPair, notes: list[str]) -> dict[str, Any]:
         return {
             "models": {
-                role: {"name": loaded.name, "standing": loaded.standing}
+                role: {"name": loaded.name, "standing": loaded.fine_tuning_status}
                 for role, loaded in models._asdict().items()
             },
             "size": self.size(),

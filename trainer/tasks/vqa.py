@@ -89,7 +89,7 @@ class Vqa(Task):
                 self.files.skip(place, f"the image {item.image_id:012d} is missing")
 
     def _file(self, name: str) -> File:
-        return self.files.data.need(f"{name}, packed or unpacked", name)
+        return self.files.data.require_file(f"{name}, packed or unpacked", name)
 
     def _annotations(self, split: str) -> Iterator[Annotation]:
         listing = self._file(f"v2_mscoco_{COCO_PARTS[split]}_annotations.json").read_json(Listing)

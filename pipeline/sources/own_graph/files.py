@@ -3,11 +3,11 @@
 from posixpath import dirname
 
 from pipeline.planning.inputs import SourceInputs
-from pipeline.sources.own_graph.tables import GraphFiles, check_columns_flag
+from pipeline.sources.own_graph.tables import GraphFiles, check_column_roles
 from schemas.errors import UserError, require
 from schemas.io.files import File
 from schemas.io.folders import Folder
-from schemas.io.tables import TABLE, TABLE_SUFFIX
+from schemas.io.tables import TABLE_NAME_PATTERN, TABLE_SUFFIX
 
 TRAIN_NAMES = "train|training|triplets|triples|edges|facts|graph"
 
@@ -49,8 +49,8 @@ def locate(inputs: SourceInputs) -> GraphFiles:
         dev=folder.choose(beside_train("dev|val|valid|validation")),
         test=folder.choose(beside_train("test")),
     )
-    check_columns_flag(options.columns, files)
-    folder.note_unread(TABLE, files)
+    check_column_roles(options.columns, files)
+    folder.note_unread(TABLE_NAME_PATTERN, files)
     return files
 
 

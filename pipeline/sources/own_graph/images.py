@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import polars as pl
 
+from pipeline.config import GRAPH
 from pipeline.graph.splits import READING_THREADS
 from pipeline.planning.exclusions import pixel_digest_of
 from pipeline.planning.tasks import PlanContext, ShardTask, TaskContext, divide_into_tasks
-from pipeline.sources import GRAPH
 from pipeline.sources.own_graph.names import ID_PREFIX
 from schemas.errors import require
 from schemas.io.files import File
@@ -89,7 +89,7 @@ def _find_files(paths: Collection[str], table: File, context: PlanContext) -> di
             context.inputs.watch(file.url)
     if files:
         count = sum(bool(file.url) for file in files.values())
-        context.account.append(f"Found {count:,} of the {len(files):,} images named, in {url}")
+        context.input_report.append(f"Found {count:,} of the {len(files):,} images named, in {url}")
     return files
 
 
@@ -146,7 +146,7 @@ def plan_pairs(files: Mapping[Entity, File], context: PlanContext) -> Iterator[S
 
 def _produce_pairs(pairs: Sequence[tuple[Entity, File]], context: TaskContext) -> Iterator[Record]:
     """Yields the record of each pair, and rejects those whose image cannot be read."""
-    images = context.parallel_map(context.store_file, [file for _, file in pairs])
+    images = context.parallel_map(context.encode_image_file, [file for _, file in pairs])
     for (entity, _), (file, image) in zip(pairs, images, strict=True):
         if isinstance(image, BadImage):
             context.stats.reject(

@@ -6,7 +6,7 @@
 
 import polars as pl
 
-from pipeline.output.source_stats import MAX_TEXT_LENGTH
+from pipeline.planning.source_stats import MAX_TEXT_LENGTH
 from pipeline.planning.tasks import PlanContext
 from pipeline.sources.own_graph.tables import (
     ENTITY_COLUMNS,
@@ -17,12 +17,12 @@ from pipeline.sources.own_graph.tables import (
 )
 from schemas.errors import require
 from schemas.io.files import File
-from schemas.io.images import READABLE_SUFFIXES, SUFFIXES
+from schemas.io.images import IMAGE_SUFFIXES, READABLE_SUFFIXES
 
 # An entity's key is this prefix and its id, or else its text. No text starts with a line break.
 ID_PREFIX = "\n"
 _IMAGE_NAME = rf"(?i)\.({'|'.join(suffix[1:] for suffix in READABLE_SUFFIXES)})$"
-_FILE_NAME = rf"(?i)\S\.({'|'.join(suffix[1:] for suffix in SUFFIXES)}|pdf|mp4|mov)(\?\S*)?$"
+_FILE_NAME = rf"(?i)\S\.({'|'.join(suffix[1:] for suffix in IMAGE_SUFFIXES)}|pdf|mp4|mov)(\?\S*)?$"
 
 
 def read_entities(file: File | None, facts: pl.DataFrame, context: PlanContext) -> pl.DataFrame:

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from pipeline.config import GRAPH
 from pipeline.graph.cleaning import clean_edges, without_entities
 from pipeline.graph.splits import texts_frame, with_split
 from pipeline.graph.tasks import plan_graph
 from pipeline.planning.tasks import PlanContext, ShardTask
-from pipeline.sources import GRAPH
 from pipeline.sources.own_graph.images import choose_images, plan_pairs
 from pipeline.sources.own_graph.names import (
     ID_PREFIX,

@@ -13,8 +13,8 @@ import polars as pl
 from pipeline.planning.tasks import PlanContext
 from schemas.errors import require
 from schemas.io.files import File
-from schemas.io.tables import IMAGES_AND_TEXTS, Columns, Table, heading
-from schemas.runtime.cli import check_headings
+from schemas.io.tables import IMAGE_TEXT_COLUMNS, Columns, Table, heading
+from schemas.runtime.cli import check_columns_flag
 from schemas.splits import SPLITS, Split, parse_split
 
 TRIPLET = ("head", "relation", "tail")
@@ -30,7 +30,7 @@ ENTITY_COLUMNS: Columns = {
     "name": ("name", "title", "label"),
     "text": ("text", "caption"),
     "description": ("description", "definition", "gloss"),
-    "image": IMAGES_AND_TEXTS["image"],
+    "image": IMAGE_TEXT_COLUMNS["image"],
 }
 RELATION_COLUMNS: Columns = {
     "relation_id": ("id", "relation_id", "relation predicate"),
@@ -51,7 +51,7 @@ class GraphFiles(NamedTuple):
     relations: File | None
 
 
-def check_columns_flag(words: Sequence[str], files: GraphFiles) -> None:
+def check_column_roles(words: Sequence[str], files: GraphFiles) -> None:
     """Refuses a --columns that is malformed, or that names a role of a table that is not there."""
     order = [word for word in words if "=" not in word]
     named = [word for word in words if "=" in word]
@@ -59,7 +59,9 @@ def check_columns_flag(words: Sequence[str], files: GraphFiles) -> None:
         not order or all(order.count(role) == 1 for role in TRIPLET),
         "--columns must name head, relation and tail, once each and with spaces between.",
     )
-    check_headings(named, [*ENTITY_COLUMNS, *RELATION_COLUMNS, *(() if order else FACT_COLUMNS)])
+    check_columns_flag(
+        named, [*ENTITY_COLUMNS, *RELATION_COLUMNS, *(() if order else FACT_COLUMNS)]
+    )
     for role in (word.partition("=")[0] for word in named):
         require(
             role in FACT_COLUMNS or (files.entities if role in ENTITY_COLUMNS else files.relations),
@@ -91,7 +93,7 @@ def _read_rows(table: Table, context: PlanContext) -> pl.DataFrame:
         schema=dict.fromkeys(["file", "place", "fault", *table.positions], pl.String),
         orient="row",
     )
-    context.account.append(table.account())
+    context.input_report.append(table.input_report())
     return rows
 
 

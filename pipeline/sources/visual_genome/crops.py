@@ -6,14 +6,14 @@ from msgspec import Struct, msgpack, structs
 from PIL import Image
 
 from pipeline.graph.subgraphs import Adjacency
-from pipeline.output.source_stats import SourceStats
+from pipeline.planning.source_stats import SourceStats
 from pipeline.planning.tasks import TaskContext
 from pipeline.sources.visual_genome.boxes import Box
 from pipeline.sources.visual_genome.hard_negatives.phrases import PhraseGenerator
 from pipeline.sources.visual_genome.hard_negatives.scene_graph import SceneGraph
 from schemas.image_ids import ImageId, content_id
 from schemas.io.files import File
-from schemas.io.images import BadImage, open_image, turned_upright
+from schemas.io.images import BadImage, apply_exif_orientation, open_image
 from schemas.records import (
     Edge,
     Entity,
@@ -89,7 +89,7 @@ def _crop_photo(photo: AnnotatedPhoto, context: TaskContext) -> tuple[list[Recor
 
     used = {entity for value in values for entity in value.entities}
     jpegs = {
-        entity.id: context.store(image.crop(structs.astuple(box)))
+        entity.id: context.encode_image(image.crop(structs.astuple(box)))
         for box, entity in crops.items()
         if entity in used
     }
@@ -122,7 +122,7 @@ def _open_as_annotated(original: bytes, photo: AnnotatedPhoto) -> Image.Image:
     """
     image = open_image(original, upright=False)
     is_rotated = image.width != image.height and photo.annotated_size == (image.height, image.width)
-    return turned_upright(image) if is_rotated else image
+    return apply_exif_orientation(image) if is_rotated else image
 
 
 def _usable_facts(

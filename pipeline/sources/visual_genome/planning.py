@@ -33,14 +33,17 @@ _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 def locate(inputs: SourceInputs) -> list[File]:
     """Returns the relationships and image_data.json, having checked that there are images too."""
     folder = inputs["visual_genome"]
-    relationships = folder.need(
+    relationships = folder.require_file(
         "relationships.json, packed or unpacked", r"relationships\.json", r"scene_graphs\.json"
     )
     require(
         folder.matching(photo_sets.VISUAL_GENOME.file_name),
         f"{folder.url} holds no images: add images.zip and images2.zip, packed or unpacked.",
     )
-    return [relationships, folder.need("image_data.json, packed or unpacked", r"image_data\.json")]
+    return [
+        relationships,
+        folder.require_file("image_data.json, packed or unpacked", r"image_data\.json"),
+    ]
 
 
 def plan(context: PlanContext, located: list[File]) -> Iterator[ShardTask]:
@@ -99,7 +102,7 @@ def _select_photos(
                     scene_graph=scene_graphs.packed[id] if scene_graphs else None,
                 )
             )
-    stats.notes += eval_filter.overlaps({photo.coco_id for photo in photos if photo.coco_id})
+    stats.notes += eval_filter.overlap_notes({photo.coco_id for photo in photos if photo.coco_id})
     stats.notes.append("Touches benchmarks made from Visual Genome, such as ARO and GQA.")
     return photos
 

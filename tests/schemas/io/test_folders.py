@@ -1,7 +1,7 @@
 from PIL import Image
 
 from pipeline.synthetic.formats import pack
-from schemas.io.folders import Folder, without_copies
+from schemas.io.folders import Folder, split_off_copies
 from tests.support.helpers import encoded, write
 
 
@@ -10,6 +10,6 @@ def test_uncompressed_images_of_one_name_and_size_are_not_taken_for_copies(tmp_p
     write(tmp_path / "1.bmp", first)
     write(tmp_path / "day2.zip", pack(".zip", {"1.bmp": second}))
     write(tmp_path / "backup.zip", pack(".zip", {"1.bmp": first}))
-    kept, copies = without_copies(Folder(str(tmp_path)).files)
+    kept, copies = split_off_copies(Folder(str(tmp_path)).files)
     assert [file.read() for file in kept if file.basename == "1.bmp"] == [first, second]
     assert [file.name for file in copies] == [f"{tmp_path.name}/backup.zip/1.bmp"]

@@ -6,7 +6,7 @@ from tests.support.helpers import photo, photos
 
 def find_with_images_flag(cells, folder):
     """Returns the bytes of each cell's image, or the message that says why there is none."""
-    results = find_images(cells, str(folder), lambda: Folder(str(folder)), has_flag=True)
+    results = find_images(cells, str(folder), lambda: Folder(str(folder)), has_images_flag=True)
     return [result.read() if isinstance(result, File) else result for result in results.values()]
 
 

@@ -7,7 +7,7 @@ from PIL import Image
 from PIL.ExifTags import Base as Tag
 from torchvision.transforms import CenterCrop, InterpolationMode, Resize
 
-from schemas.io.images import BadImage, fit, fit_exactly, open_image
+from schemas.io.images import BadImage, open_image, resize_and_crop, resize_and_crop_exact
 from tests.support.helpers import encoded
 
 
@@ -17,13 +17,13 @@ def test_fit_is_clips_resize_and_crop(width, height, size):
     image = Image.fromarray(noise.astype(np.uint8)).resize((width, height))
     expected = CenterCrop(size)(Resize(size, InterpolationMode.BICUBIC)(image))
     if max(width, height) <= 100 * min(width, height):
-        assert np.abs(fit(image, size).astype(int) - np.asarray(expected)).max() <= 2
-        assert np.array_equal(fit_exactly(image, size), expected)
+        assert np.abs(resize_and_crop(image, size).astype(int) - np.asarray(expected)).max() <= 2
+        assert np.array_equal(resize_and_crop_exact(image, size), expected)
 
 
 def test_fit_returns_a_copy_that_the_next_call_does_not_overwrite():
-    white = fit(Image.new("RGB", (9, 9), "white"), 16)
-    fit(Image.new("RGB", (9, 9), "black"), 16)
+    white = resize_and_crop(Image.new("RGB", (9, 9), "white"), 16)
+    resize_and_crop(Image.new("RGB", (9, 9), "black"), 16)
     assert (white == 255).all()
 
 
@@ -31,7 +31,7 @@ def test_fit_stays_within_the_image_at_every_small_size():
     """A resizer that reads outside it crashes, or lets in other pixels than these."""
     sizes = [(side + extra, side) for side in range(1, 460) for extra in (0, 1, 21, side // 3)]
     for size in [*sizes, *(size[::-1] for size in sizes), (60_000, 1)]:
-        assert (fit(Image.new("RGB", size, (77, 77, 77)), 224) == 77).all(), size
+        assert (resize_and_crop(Image.new("RGB", size, (77, 77, 77)), 224) == 77).all(), size
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_fit_stays_within_the_image_at_every_small_size():
     ],
 )
 def test_pixels_are_those_that_a_viewer_shows(image, kind, shown):
-    assert np.allclose(fit(open_image(encoded(image, kind)), 16), shown, atol=1)
+    assert np.allclose(resize_and_crop(open_image(encoded(image, kind)), 16), shown, atol=1)
 
 
 @given(st.sampled_from(["JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP"]), st.data())
@@ -59,7 +59,7 @@ def test_a_damaged_file_decodes_or_raises_bad_image(kind, data):
     file = bytearray(encoded(Image.linear_gradient("L").resize((24, 16)), kind, exif=exif))
     file[data.draw(st.integers(0, min(len(file), 200) - 1))] = data.draw(st.integers(0, 255))
     try:
-        assert fit(open_image(bytes(file)), 16).shape == (16, 16, 3)
+        assert resize_and_crop(open_image(bytes(file)), 16).shape == (16, 16, 3)
     except BadImage as error:
         assert str(error) in ("not_an_image", "image_corrupt", "image_too_large")
 
@@ -68,7 +68,7 @@ def test_a_damaged_file_decodes_or_raises_bad_image(kind, data):
 @pytest.mark.parametrize("alpha", [(), (65535,)])
 def test_twelve_bit_colour_in_a_sixteen_bit_file_is_not_black(encode, alpha):
     values = np.full((9, 9, 3 + len(alpha)), (4095, 2048, 0, *alpha), np.uint16)
-    assert fit(open_image(encode(values)), 16)[8, 8].tolist() == [255, 128, 0]
+    assert resize_and_crop(open_image(encode(values)), 16)[8, 8].tolist() == [255, 128, 0]
 
 
 def test_an_outlier_or_an_unusual_layout_does_not_make_a_deep_image_black():
@@ -82,7 +82,9 @@ def test_an_outlier_or_an_unusual_layout_does_not_make_a_deep_image_black():
         encoded(Image.fromarray(with_no_data_value), "TIFF"),
         imagecodecs.tiff_encode(planar, photometric="rgb", planarconfig="separate"),
     ]
-    assert [fit(open_image(file), 16)[8, 8].tolist() for file in files] == [[128] * 3] * 3
+    assert [resize_and_crop(open_image(file), 16)[8, 8].tolist() for file in files] == [
+        [128] * 3
+    ] * 3
 
 
 @given(st.integers(0, 10**6))
@@ -104,14 +106,16 @@ def test_damaged_exif_data_raises_nothing_but_bad_image(seed):
     for kind in ("JPEG", "WEBP"):
         file = encoded(Image.new("RGB", (20, 10), "white"), kind, exif=bytes(data))
         try:
-            assert fit(open_image(file), 16).min() > 250
+            assert resize_and_crop(open_image(file), 16).min() > 250
         except BadImage:
             assert kind == "JPEG"  # Pillow reads a JPEG's resolution from EXIF as it opens the file
 
 
 def test_real_odd_images(real_data):
     paths = [path for path in (real_data / "odd_images").iterdir() if path.suffix != ".md"]
-    shown = {path.name: fit(open_image(path.read_bytes()), 64).astype(int) for path in paths}
+    shown = {
+        path.name: resize_and_crop(open_image(path.read_bytes()), 64).astype(int) for path in paths
+    }
     assert len(shown) == 32
     for orientation in range(2, 9):
         assert (

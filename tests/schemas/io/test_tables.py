@@ -13,7 +13,7 @@ from schemas.errors import UserError
 from schemas.io.files import File
 from schemas.io.folders import Folder
 from schemas.io.image_finder import find_images
-from schemas.io.tables import IMAGES_AND_TEXTS, Table
+from schemas.io.tables import IMAGE_TEXT_COLUMNS, Table
 from tests.support.helpers import write
 
 EXPECTED = [("007.jpg", "a dog, running"), ("b.jpg", '"Rex" sits')]
@@ -23,7 +23,7 @@ def rows(path, data=None):
     """Returns each row of a table as its image and text, or as its fault."""
     if data:
         write(path, data)
-    table = Table(File.at(str(path)), IMAGES_AND_TEXTS, required=("image", "text"))
+    table = Table(File.at(str(path)), IMAGE_TEXT_COLUMNS, required=("image", "text"))
     return [row.fault or (row.cells["image"], row.cells["text"]) for row in table]
 
 
@@ -111,7 +111,7 @@ def test_the_folder_is_not_listed_for_absolute_paths(tmp_path):
     listings = []
 
     def find(*cells):
-        files = find_images(cells, str(tmp_path), list_folder, has_flag=False)
+        files = find_images(cells, str(tmp_path), list_folder, has_images_flag=False)
         return [file.read() for file in files.values()]
 
     def list_folder():

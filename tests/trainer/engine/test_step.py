@@ -9,7 +9,7 @@ import torch
 from schemas.shard_reader import ShardReader
 from tests.support.helpers import ROOT, torchrun
 from tests.support.raw_gradients import raw_gradients
-from tests.support.reference import assert_same_gradients, gradients, stirred_model
+from tests.support.reference import assert_same_gradients, gradients, perturbed_model
 from trainer.config.training import LossWeights, Recipe, RuntimeConfig
 from trainer.engine.loader import to_device
 from trainer.engine.ranks import World
@@ -26,7 +26,7 @@ def batch_maker(reader, model):
 def set_up(shards, precision="fp32", **recipe):
     """Returns a model, its TrainStep without a teacher, and a function that makes its batches."""
     reader = ShardReader(str(shards))
-    model = stirred_model(reader.manifest.relations)
+    model = perturbed_model(reader.manifest.relations)
     objective = Pretraining(model, None, LossWeights())
     train_step = TrainStep(
         objective, Recipe(**recipe), RuntimeConfig(precision), World(torch.device("cpu"))
@@ -149,7 +149,7 @@ def test_the_scale_starts_at_30_and_is_capped_at_100(shards):
 def test_a_step_on_cuda_never_waits_for_the_device(shards):
     reader = ShardReader(str(shards))
     device = torch.device("cuda")
-    model, teacher = (stirred_model(reader.manifest.relations, seed) for seed in (0, 1))
+    model, teacher = (perturbed_model(reader.manifest.relations, seed) for seed in (0, 1))
     objective = Pretraining(model, teacher.towers, LossWeights())
     train_step = TrainStep(objective, Recipe(), RuntimeConfig(), World(device))
     batch = to_device(batch_maker(reader, model)(0), device)

@@ -5,13 +5,13 @@ import math
 import pytest
 import torch
 
-from tests.support.reference import stirred_model
+from tests.support.reference import perturbed_model
 from trainer.finetuning.batches import FinetuneBatches
 from trainer.finetuning.objective import FineTuning, cosent_loss
 from trainer.inference.matching import Matching
 from trainer.model.queries import Query
 
-MODEL = stirred_model()
+MODEL = perturbed_model()
 LOGITS = [[2.0, 0.0], [1.0, 0.5]]
 
 

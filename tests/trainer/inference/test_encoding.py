@@ -13,15 +13,15 @@ from tests.support.random_queries import (
     count_encoded,
     distinct_parts,
 )
-from tests.support.reference import noise, stirred_model, y_and_r
+from tests.support.reference import noise, perturbed_model, y_and_r
 from trainer.inference.encoding import TOKENS_PER_BATCH, encode_queries, encode_queries_by_model
 from trainer.model import backbones
 from trainer.model.backbones import TINY_CLIP, start_model
 from trainer.model.queries import LazyImage, Query
 
-MODEL = stirred_model()
-SAME_TOWERS = stirred_model(fusion="small")
-OTHER_TOWERS = stirred_model(seed=1)
+MODEL = perturbed_model()
+SAME_TOWERS = perturbed_model(fusion="small")
+OTHER_TOWERS = perturbed_model(seed=1)
 PLAIN_CLIP = start_model("tiny", None, [])  # it has MODEL's towers, and skips the fusion
 
 
@@ -31,7 +31,7 @@ def test_any_batching_gives_the_same_outputs_and_encodes_each_part_once(queries,
     with patch.dict(TOKENS_PER_BATCH, cpu=tokens), count_encoded(model) as counts:
         y = encode_queries(model, queries)
     assert sum(counts) == len(distinct_parts(queries))
-    assert_close((y, encode_queries(model, queries, r=True)), y_and_r(model, queries))
+    assert_close((y, encode_queries(model, queries, want_r=True)), y_and_r(model, queries))
 
 
 @settings(max_examples=8)
@@ -53,7 +53,7 @@ def test_models_share_a_pass_only_through_equal_towers(queries):
 def test_two_models_decode_an_image_once_unless_their_sizes_differ(other_size, decoded_sizes):
     vision = TINY_CLIP["vision_cfg"] | {"image_size": other_size}
     with patch.object(backbones, "TINY_CLIP", TINY_CLIP | {"vision_cfg": vision}):
-        other = stirred_model(seed=1)
+        other = perturbed_model(seed=1)
     sizes = []
 
     def load(size):
@@ -68,7 +68,7 @@ def test_two_models_decode_an_image_once_unless_their_sizes_differ(other_size, d
 
 
 def test_a_training_model_is_run_without_drop_path_and_stays_in_training_mode():
-    model = stirred_model().train()
+    model = perturbed_model().train()
     model.fusion.drop_path = 0.5
     queries = [Query(text, "is a") for text in TEXTS]
     assert_close(encode_queries(model, queries), encode_queries(MODEL, queries))

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.random_queries import QUERIES, assert_close, count_encoded, distinct_parts
-from tests.support.reference import noise, stirred_model
+from tests.support.reference import noise, perturbed_model
 from trainer.model.feature_cache import FeatureCache
 
-MODEL = stirred_model()
+MODEL = perturbed_model()
 UNLIMITED = 10**9
 
 

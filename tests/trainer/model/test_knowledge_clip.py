@@ -11,7 +11,7 @@ from tests.support.reference import (
     encode,
     gradients,
     noise,
-    stirred_model,
+    perturbed_model,
     y_and_r,
 )
 from trainer.inference.encoding import encode_queries
@@ -22,7 +22,7 @@ from trainer.model.queries import Query
 @settings(max_examples=25)
 @given(QUERIES, st.booleans(), st.sampled_from(["full", "small"]))
 def test_packed_equals_padded_in_values_and_gradients(queries, recompute, fusion):
-    model = stirred_model(fusion=fusion)
+    model = perturbed_model(fusion=fusion)
     if recompute:
         model.recompute_activations()
     outputs = model(model.packer.pack({"y": queries, "r": queries}, r_names=["r"]))
@@ -37,7 +37,7 @@ def test_packed_equals_padded_in_values_and_gradients(queries, recompute, fusion
 
 
 def test_no_padding_is_computed_and_nothing_twice():
-    model = stirred_model()
+    model = perturbed_model()
     blocks = {
         "text": model.towers.clip.transformer.resblocks[0],
         "first": model.fusion.blocks[0],
@@ -58,7 +58,7 @@ def test_no_padding_is_computed_and_nothing_twice():
 @settings(max_examples=8)
 @given(QUERIES, st.floats(0.01, 1000))
 def test_the_small_fusion_keeps_a_single_entity_near_clip_whatever_it_learns(queries, factor):
-    model = stirred_model(fusion="small")
+    model = perturbed_model(fusion="small")
     model.projection.data *= factor
     parts = [part for query in queries for part in query.parts]
     y = encode_queries(model, [Query.alone(part) for part in parts])

@@ -15,7 +15,7 @@ from tests.support.reference import (
     encode,
     gradients,
     noise,
-    stirred_model,
+    perturbed_model,
     y_and_r,
 )
 from trainer.config.training import LossWeights
@@ -26,7 +26,7 @@ from trainer.pretraining.objective import Pretraining
 from trainer.pretraining.samples import SampledEntity, SubgraphSample, TripletSample
 
 CLASSES = ("is a", "near")
-TEACHER = stirred_model(seed=1)
+TEACHER = perturbed_model(seed=1)
 
 
 def text(words):
@@ -184,7 +184,7 @@ def expected_kd(model, pairs, others):
 @settings(max_examples=20)
 @given(TRIPLETS, PHRASES, st.lists(trees(), max_size=3), st.booleans())
 def test_the_objective_equals_the_plain_calculation(triplets, phrases, subgraphs, has_pairs):
-    model = stirred_model()
+    model = perturbed_model()
     pairs = [(image(10 + n), text(f"caption {n}")) for n in range(3 * has_pairs)]
     triplets[0] = triplets[0]._replace(distilled=True)
     ends = [end for s in triplets[:6] if s.distilled for end in (s.head, s.tail)]

@@ -7,13 +7,13 @@ import pytest
 import torch
 from PIL import Image
 
+from schemas.io.images import load_stored
 from tests.support.helpers import encoded, records, refusal, triplets, write
 from tests.support.own_graphs import IN_ORDER
 from tests.support.own_graphs import build as build_graph
 from tests.support.runs import links
 from trainer import api, evaluate, train
 from trainer.inference import ranking
-from trainer.pretraining.samples import load_stored
 from trainer.tasks.links import predictors
 
 

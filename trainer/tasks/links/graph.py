@@ -6,14 +6,13 @@ from functools import partial
 
 from xxhash import xxh3_64_intdigest
 
-from schemas.io.images import Pixels
+from schemas.io.images import Pixels, load_stored
 from schemas.records import Entity, Record, Subgraph, Triplet
 from schemas.shard_reader import ShardReader
 from schemas.splits import Split
 from trainer.inference.link_ranking import Fact
 from trainer.model.queries import LazyImage, Part
-from trainer.model.tokenizer import seen_tokens
-from trainer.pretraining.samples import load_stored
+from trainer.model.tokenizer import visible_tokens
 
 RECORDS_PER_READ = 256
 
@@ -74,7 +73,7 @@ class LinkGraph:
                 content: Hashable = xxh3_64_intdigest(record.members[member])
             else:
                 self.parts.append(entity.texts[0])
-                content = seen_tokens(entity.texts[0])
+                content = visible_tokens(entity.texts[0])
             self.groups.append(self._group_of.setdefault(content, len(self._group_of)))
         return self._numbers[entity.id]
 

@@ -24,7 +24,7 @@ def seen_facts(
     elif any(build_checksum(reader) in model.unlisted_data for model in models):
         # A model trained on these shards, whose format is too old to list their facts.
         seen |= SeenData(facts=_training_hashes(graph))
-    return seen.knows(list(map(graph.triplet, facts)), allowed)
+    return seen.seen_mask(list(map(graph.triplet, facts)), allowed)
 
 
 def has_unlisted_facts(model: LoadedModel, reader: ShardReader) -> bool:

@@ -53,7 +53,7 @@ class LinkPredictor:
             questions_y, entities_y, links_y, relations_y = y.split(list(map(len, queries)))
             classes = model.config.relations
             if set(relations) <= set(classes):
-                logits = model.relation_logits(encode_queries(model, links, precision, r=True))
+                logits = model.relation_logits(encode_queries(model, links, precision, want_r=True))
                 relation_scores = logits[:, [classes.index(relation) for relation in relations]]
             else:
                 relation_scores = links_y @ relations_y.T

@@ -14,6 +14,7 @@ from schemas.shard_reader import ShardReader
 from schemas.splits import parse_split
 from trainer.config.model import Precision
 from trainer.config.tasks import EvaluateConfig, LinksConfig, TaskData
+from trainer.engine.messages import describe_fact
 from trainer.engine.ranks import World
 from trainer.inference.link_ranking import Fact
 from trainer.model.knowledge_clip import KnowledgeClip
@@ -22,7 +23,6 @@ from trainer.tasks.links.graph import LinkGraph
 from trainer.tasks.links.leaks import count_in_training, has_unlisted_facts, seen_facts
 from trainer.tasks.links.predictors import FactValues, LinkPredictor
 from trainer.tasks.metrics import mean
-from trainer.tasks.validation import describe_fact
 
 
 class HeldOutFact(NamedTuple):

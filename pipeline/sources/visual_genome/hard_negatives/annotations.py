@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from msgspec import Raw, msgpack
 
-from pipeline.output.source_stats import SourceStats
+from pipeline.planning.source_stats import SourceStats
 from pipeline.sources.visual_genome.boxes import Box
 from pipeline.sources.visual_genome.hard_negatives.scene_graph import SceneGraph, SceneObject
 from pipeline.sources.visual_genome.json_records import (

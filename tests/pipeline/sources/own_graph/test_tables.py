@@ -130,10 +130,12 @@ def test_a_table_written_in_any_ordinary_way_gives_the_same_shards(clean, tmp_pa
 def test_the_build_says_how_it_understood_its_input(tmp_path, capsys):
     table = "Our shop\n" + saved([("Subject", "Predicate", "Object", "Price"), *FACTS])
     build(shop(tmp_path / "in", table), tmp_path / "shards")
-    account = capsys.readouterr().err.partition("tasks written")[0]
-    assert "in/facts.csv has 3 rows: head from column 'Subject'" in account
-    assert "'Price' not used, 'Our shop' taken as a title" in account
-    assert "Found 2 of the 2 images" in account and "('a lamp', made of, 'steel')" in account
+    input_report = capsys.readouterr().err.partition("tasks written")[0]
+    assert "in/facts.csv has 3 rows: head from column 'Subject'" in input_report
+    assert "'Price' not used, 'Our shop' taken as a title" in input_report
+    assert (
+        "Found 2 of the 2 images" in input_report and "('a lamp', made of, 'steel')" in input_report
+    )
 
 
 def test_kg_berts_layout_needs_no_flag_and_a_strangers_table_stays_out(tmp_path, capsys):

@@ -28,7 +28,7 @@ class SourceStats(RowStats):
     supplied_split: bool = False
     """Whether the input came with its own train, dev and test split."""
 
-    def caption(self, text: str | bytes | None, file: str, place: str) -> str:
+    def clean_caption(self, text: str | bytes | None, file: str, place: str) -> str:
         """Returns a caption with its white space normalized, or rejects it and returns ""."""
         try:
             text = text.decode("utf-8-sig") if isinstance(text, bytes) else text

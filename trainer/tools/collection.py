@@ -13,17 +13,17 @@ from schemas.io.files import File
 from schemas.io.images import looks_like_image
 from schemas.io.locks import writer_lock
 from schemas.io.outputs import check_replaceable
-from schemas.io.tables import IMAGES_AND_TEXTS
+from schemas.io.tables import IMAGE_TEXT_COLUMNS
 from schemas.runtime.console import describe_item, progress, say
 from trainer.checkpoint.loading import load_with_history
 from trainer.config.tasks import EmbedConfig, TaskData
 from trainer.engine.device import default_device, inference_precision
+from trainer.engine.messages import truncation_note
 from trainer.engine.ranks import World
 from trainer.inference.encoding import encode_queries
 from trainer.model.queries import Query
 from trainer.tasks.files import TaskFiles
 from trainer.tasks.images import check_images, lazy_image
-from trainer.tasks.validation import cut_texts_note
 
 ROWS_PER_GROUP = 4096  # embedded and written at once, which bounds the memory
 
@@ -45,7 +45,7 @@ def embed_collection(config: EmbedConfig) -> None:
         )
         files = TaskFiles(TaskData(config.data, config.images, columns=config.columns))
         items = _usable_items(files)
-        say(files.account())
+        say(files.input_report())
         require(items, f"{config.data} holds no image or text that can be used.")
         say(f"Embedding {len(items):,} items, such as:")
         for item in items[:3]:
@@ -88,7 +88,7 @@ def _write_embeddings(items: list[Item], config: EmbedConfig) -> None:
             writer.write(pa.table(columns, schema=schema))
             update(start + len(group), len(items), "embedded")
     texts = (item.name for item in items if not item.file)
-    if note := cut_texts_note(*model.packer.count_cut(texts)):
+    if note := truncation_note(*model.packer.count_truncated(texts)):
         say(note)
 
 
@@ -114,7 +114,7 @@ def _folder_items(files: TaskFiles) -> list[Item]:
 
 def _table_items(files: TaskFiles, table: File) -> Iterator[Item]:
     """Yields the image and the text of each row, and skips those that cannot be used."""
-    columns = {role: IMAGES_AND_TEXTS[role] for role in ("image", "text")}
+    columns = {role: IMAGE_TEXT_COLUMNS[role] for role in ("image", "text")}
     rows = files.read_table(table, columns, required=())
     images = files.named_images(row.cells.get("image", "") for row in rows)
     for row in rows:

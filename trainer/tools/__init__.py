@@ -1,0 +1,1 @@
+"""The work behind the commands that use a trained model: embed and probe."""
