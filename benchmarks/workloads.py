@@ -117,7 +117,7 @@ def visual_genome(root: Path, count: int, links: int | None = None) -> None:
             file.write(json.dumps({"image_id": id, "relationships": found}))
         file.write("]")
     if links:
-        described = json.loads((sample / "first_100/v1_2/attributes.json").read_text())
+        described = json.loads(min(sample.rglob("attributes.json")).read_text())
         rows = [described[id % len(described)] | {"image_id": id} for id in range(count)]
         (folder / "attributes.json").write_text(json.dumps(rows))
 
