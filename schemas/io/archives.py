@@ -49,7 +49,7 @@ def zip_members(archive: File) -> Iterator[File]:
             size=entry.file_size,
             start=entry.header_offset,
             end=end,
-            zip_entry=ZipEntry(entry.filename, is_deflated, entry.compress_size, entry.CRC),
+            zip_entry=ZipEntry(entry.filename, is_deflated, entry.CRC),
         )
 
 

@@ -21,7 +21,8 @@ from schemas.io.images import MAX_IMAGE_BYTES, UNREADABLE_SUFFIXES, BadImage
 
 T = TypeVar("T")
 
-MAX_JSON_BYTES = 2 * 10**9  # the largest official file has 0.74 GB
+# The limit for a file that is read whole into memory. The largest official JSON file has 0.74 GB.
+MAX_BYTES_AT_ONCE = 2 * 10**9
 TAR_EXTENSIONS = r"tar|tgz|tar\.gz"
 # Matches an archive's suffix within the name of a member, such as ".zip" in val.zip/dog/1.jpg.
 ARCHIVE_SUFFIX = re.compile(rf"\.(zip|{TAR_EXTENSIONS})(?=/)", re.IGNORECASE)
@@ -45,7 +46,6 @@ class ZipEntry(msgspec.Struct, frozen=True, gc=False):
 
     name: str  # as the zip spells it
     is_deflated: bool  # if not, it is stored uncompressed
-    compressed_size: int
     crc: int  # of the uncompressed bytes
 
 
@@ -160,7 +160,7 @@ class File(msgspec.Struct, frozen=True, gc=False):
 
     def read_json(self, kind: type[T]) -> T:
         """Returns the whole file, parsed as JSON of the type `kind`."""
-        require(self.size <= MAX_JSON_BYTES, f"{self.name} is over the limit of 2 GB for JSON.")
+        require(self.size <= MAX_BYTES_AT_ONCE, f"{self.name} is over the limit of 2 GB for JSON.")
         return parse_json(self.name, self.read(), kind)
 
     def check_not_web_page(self) -> None:
@@ -179,7 +179,7 @@ class File(msgspec.Struct, frozen=True, gc=False):
                 tar.members.clear()  # type: ignore[attr-defined]  # or it would keep millions
                 if member.isfile() and not is_macos_metadata(member.name):
                     require(
-                        member.size <= MAX_JSON_BYTES,
+                        member.size <= MAX_BYTES_AT_ONCE,
                         f"{self.name}: {member.name} is over the limit of 2 GB.",
                     )
                     yield printable(member.name), tar.extractfile(member).read()  # type: ignore[union-attr]
@@ -191,13 +191,15 @@ def _unzip(data: bytes, entry: ZipEntry, size: int) -> bytes:
     """Returns the `size` bytes of a zip member, from `data` that starts at its local header."""
     # The header has 30 bytes. The last four give the lengths of two fields that follow it.
     start = 30 + sum(struct.unpack_from("<HH", data, 26))
-    data = data[start : start + entry.compressed_size]
-    if entry.is_deflated:
-        # Negative window bits mean raw deflate. The limit stops a member that lies about its size.
-        data = isal_zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, size + 1)
-    if isal_zlib.crc32(data) != entry.crc:
+    # Negative window bits mean raw deflate. The limit stops a member that lies about its size.
+    content = (
+        isal_zlib.decompressobj(-zlib.MAX_WBITS).decompress(data[start:], size + 1)
+        if entry.is_deflated
+        else data[start : start + size]
+    )
+    if isal_zlib.crc32(content) != entry.crc:
         raise zipfile.BadZipFile("wrong CRC")
-    return data
+    return content
 
 
 class StrictTarInfo(tarfile.TarInfo):

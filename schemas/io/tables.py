@@ -12,15 +12,14 @@ from typing import NamedTuple
 import pyarrow.parquet as pq
 
 from schemas.errors import UserError, require
-from schemas.io.files import File
+from schemas.io.files import MAX_BYTES_AT_ONCE, File
 
 TABLE_SUFFIX = r"\.(csv|tsv|txt|parquet)(\.gz)?"
 TABLE_NAME_PATTERN = f".*{TABLE_SUFFIX}"
 WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers")
 SEPARATORS = "\t;|,"  # in order of preference: those that are rarest in prose come first
 HEADER_SEARCH_LINES = 20
-MAX_TABLE_BYTES = 2 * 10**9
-csv.field_size_limit(MAX_TABLE_BYTES)  # so that an overlong text costs its row, not the table
+csv.field_size_limit(MAX_BYTES_AT_ONCE)  # so that an overlong text costs its row, not the table
 
 # The known headings of each role, in groups of space-separated words. An earlier group wins over a
 # later one. Two headings of the same group are equally likely, and so an error.
@@ -85,6 +84,7 @@ class Table:
                 self.header: list[str] = pq.read_schema(stream).names
             self._raw_rows = self._parquet_rows()
         else:
+            # A heading in --columns shows that there is a header, so `assumed` does not apply.
             self._open_text(len(order or (() if named else assumed)), has_order=bool(order))
         self._width = len(self.header or order or assumed)
         require(len(order) in (0, self._width), f"--columns lacks some columns of {file.name}.")
@@ -164,7 +164,7 @@ class Table:
         have one. With `has_order`, the user gave that number, so the table cannot start later than
         the first line that is so wide.
         """
-        require(self.file.size <= MAX_TABLE_BYTES, f"{self.file.name} is over the limit of 2 GB.")
+        require(self.file.size <= MAX_BYTES_AT_ONCE, f"{self.file.name} is over the limit of 2 GB.")
         lines = self.file.read_lines()
         top = [_split_line(line) for line in lines[:HEADER_SEARCH_LINES]]
         full_rows = [n for n, cells in enumerate(top) if len(cells) == width and any(cells[1:])]
@@ -221,8 +221,9 @@ class Table:
     def _parquet_rows(self) -> Iterator[tuple[str, list[str]]]:
         """Yields the place and the cells of each row. Columns without a role are not read."""
         with self.file.open() as stream:
-            used = [self.header[n] for n in set(self.positions.values())]
-            batches = pq.ParquetFile(stream).iter_batches(columns=used)
+            batches = pq.ParquetFile(stream).iter_batches(
+                columns=[self.header[n] for n in set(self.positions.values())]
+            )
             for number, row in enumerate((r for batch in batches for r in batch.to_pylist()), 1):
                 yield f"row {number}", [self._as_text(row.get(name), name) for name in self.header]
 
@@ -236,11 +237,9 @@ class Table:
 
 
 def _sniff_separator(line: str) -> str:
-    """Returns the separator of one line, judged by what is outside quotation marks."""
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(SEPARATORS)
-    bare = re.sub(r"\"[^\"]*\"|['\"]", "", line)
-    return sniffer.sniff(bare, SEPARATORS).delimiter if set(bare) & set(SEPARATORS) else "\t"
+    """Returns the first of `SEPARATORS` that the line has outside quotation marks, or a tab."""
+    outside_quotes = re.sub(r'"[^"]*"', "", line)
+    return next((separator for separator in SEPARATORS if separator in outside_quotes), "\t")
 
 
 def _split_line(line: str) -> list[str]:
