@@ -28,8 +28,8 @@ class Folder:
         hidden: The files whose own name or whose folder's starts with a dot. `files` lacks them.
         broken_links: Those of `files` that cannot be read.
         fingerprint: A hash that changes whenever a file is added, removed or changed.
-        account: Lines that tell the user which files are read and which are not. They are the
-            keys of a dict, which keeps them in order and each once.
+        input_report: Lines that tell the user which files are read and which are not. They are
+            the keys of a dict, which keeps them in order and each once.
     """
 
     def __init__(self, url: str, scratch_url: str | None = None) -> None:

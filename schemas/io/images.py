@@ -58,11 +58,6 @@ def looks_like_image(name: str) -> bool:
     return name.rstrip().lower().endswith(IMAGE_SUFFIXES)
 
 
-def is_readable_image(name: str) -> bool:
-    """Returns whether a file name has the suffix of a format that `open_image` reads."""
-    return name.rstrip().lower().endswith(READABLE_SUFFIXES)
-
-
 def pixel_digest(image: Image.Image) -> int:
     """Returns a 64-bit hash of the pixels, which ignores the file's format and metadata."""
     return xxh3_64_intdigest(image.tobytes(), seed=image.width)
@@ -229,8 +224,9 @@ def _fit_into_buffer(image: Image.Image, size: int) -> Pixels:
         for side, (resized, margin) in zip(image.size, _resized_sides(image, size), strict=True)
     ]
     square, pixels = _buffers.square(size)
-    options = ResizeOptions(_BICUBIC, crop_box=CropBox(left, top, width, height))
-    _buffers.resizer.resize_pil(image, square, options)
+    _buffers.resizer.resize_pil(
+        image, square, ResizeOptions(_BICUBIC, crop_box=CropBox(left, top, width, height))
+    )
     return pixels
 
 
@@ -248,16 +244,16 @@ def encode_stored(image: Image.Image, size: int, quality: int) -> bytes:
 
     CLIP should not be able to tell it from the original, so it has no chroma subsampling.
     """
-    colour_space = "YCbCr"
-    if min(image.size) < size:
-        # An enlarged image is so smooth that CLIP notices the rounding to YCbCr, at any quality.
-        # It stays RGB, at the quality that gives about the same size.
-        colour_space = "RGB"
-        quality = max(quality - 3, 1)
-    pixels = _fit_into_buffer(image, size)
+    # An enlarged image is so smooth that CLIP notices the rounding to YCbCr, at any quality.
+    # It stays RGB, at the quality that gives about the same size.
+    is_enlarged = min(image.size) < size
     return bytes(
         jpeg8_encode(
-            pixels, quality, colorspace="RGBA", outcolorspace=colour_space, subsampling="444"
+            _fit_into_buffer(image, size),
+            level=max(quality - 3, 1) if is_enlarged else quality,
+            colorspace="RGBA",
+            outcolorspace="RGB" if is_enlarged else "YCbCr",
+            subsampling="444",
         )
     )
 

@@ -17,9 +17,8 @@ from fsspec.implementations.local import LocalFileSystem
 
 from schemas.errors import UserError
 
-DRAFT_PREFIX = (
-    ".knowledge-clip-partial-"  # starts the name of the temporary folder of an `atomic_write`
-)
+# The start of the name of the temporary folder of an `atomic_write`.
+DRAFT_PREFIX = ".knowledge-clip-partial-"
 
 
 def locate(url: str) -> tuple[AbstractFileSystem, str]:
@@ -65,9 +64,8 @@ def list_names(url: str) -> list[str]:
     """Returns the sorted names directly within a folder, or none if there is no such folder."""
     fs, path = locate(url)
     fs.invalidate_cache()
-    if not fs.isdir(path):
-        return []
-    return sorted(name.rstrip("/").rpartition("/")[2] for name in fs.ls(path, detail=False))
+    children = fs.ls(path, detail=False) if fs.isdir(path) else []
+    return sorted(child.rstrip("/").rpartition("/")[2] for child in children)
 
 
 def remove(url: str) -> None:

@@ -24,9 +24,11 @@ def check_page_path(url: str) -> None:
 def write_page(url: str, package: str, template: str, **content: object) -> None:
     """Renders a Jinja template from the `templates` folder of `package`, and writes the page."""
     check_page_path(url)
-    loader = ChoiceLoader([PackageLoader(package), PackageLoader("schemas.runtime")])
     environment = Environment(
-        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True
+        loader=ChoiceLoader([PackageLoader(package), PackageLoader("schemas.runtime")]),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
     )
     storage.write_bytes(url, environment.get_template(template).render(content).encode())
 

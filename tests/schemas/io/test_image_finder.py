@@ -1,7 +1,7 @@
 from schemas.io.files import File
 from schemas.io.folders import Folder
 from schemas.io.image_finder import find_images
-from tests.support.helpers import photo, photos
+from tests.support.helpers import photo, photos, write
 
 
 def find_with_images_flag(cells, folder):
@@ -30,3 +30,19 @@ def test_a_path_into_another_split_and_a_hidden_thumbnail_match_nothing(tmp_path
         photo(1),
         photo(2),
     ]
+
+
+def test_the_folder_is_not_listed_for_absolute_paths(tmp_path):
+    image = write(tmp_path / "photos/a.jpg", "x")
+    listings = []
+
+    def find(*cells):
+        files = find_images(cells, str(tmp_path), list_folder, has_images_flag=False)
+        return [file.read() for file in files.values()]
+
+    def list_folder():
+        listings.append(1)
+        return Folder(str(tmp_path))
+
+    assert find(str(image)) == [b"x"] and not listings
+    assert find("a.jpg", "photos\\A.JPG") == [b"x", b"x"] and listings

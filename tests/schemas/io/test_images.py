@@ -12,7 +12,7 @@ from tests.support.helpers import encoded
 
 
 @given(st.integers(1, 500), st.integers(1, 500), st.sampled_from([48, 224]))
-def test_fit_is_clips_resize_and_crop(width, height, size):
+def test_resize_and_crop_matches_clips(width, height, size):
     noise = np.random.default_rng(width).integers(60, 200, (height // 6 + 1, width // 6 + 1, 3))
     image = Image.fromarray(noise.astype(np.uint8)).resize((width, height))
     expected = CenterCrop(size)(Resize(size, InterpolationMode.BICUBIC)(image))

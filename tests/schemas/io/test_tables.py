@@ -11,8 +11,6 @@ from hypothesis import strategies as st
 
 from schemas.errors import UserError
 from schemas.io.files import File
-from schemas.io.folders import Folder
-from schemas.io.image_finder import find_images
 from schemas.io.tables import IMAGE_TEXT_COLUMNS, Table
 from tests.support.helpers import write
 
@@ -104,19 +102,3 @@ def test_an_ambiguous_table_is_refused_with_its_cause(tmp_path, data, cause):
 
 def test_an_unquoted_separator_is_a_fault_and_not_a_shorter_text(tmp_path):
     assert "more cells" in rows(tmp_path / "t.csv", "image,text\na.jpg,a dog, running\n")[0]
-
-
-def test_the_folder_is_not_listed_for_absolute_paths(tmp_path):
-    image = write(tmp_path / "photos/a.jpg", "x")
-    listings = []
-
-    def find(*cells):
-        files = find_images(cells, str(tmp_path), list_folder, has_images_flag=False)
-        return [file.read() for file in files.values()]
-
-    def list_folder():
-        listings.append(1)
-        return Folder(str(tmp_path))
-
-    assert find(str(image)) == [b"x"] and not listings
-    assert find("a.jpg", "photos\\A.JPG") == [b"x", b"x"] and listings
