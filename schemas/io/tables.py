@@ -237,9 +237,11 @@ class Table:
 
 
 def _sniff_separator(line: str) -> str:
-    """Returns the first of `SEPARATORS` that the line has outside quotation marks, or a tab."""
-    outside_quotes = re.sub(r'"[^"]*"', "", line)
-    return next((separator for separator in SEPARATORS if separator in outside_quotes), "\t")
+    """Returns the separator of one line, judged by what is outside quotation marks."""
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(SEPARATORS)
+    bare = re.sub(r"\"[^\"]*\"|['\"]", "", line)
+    return sniffer.sniff(bare, SEPARATORS).delimiter if set(bare) & set(SEPARATORS) else "\t"
 
 
 def _split_line(line: str) -> list[str]:
