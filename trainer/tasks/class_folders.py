@@ -21,28 +21,27 @@ Paths = dict[File, list[str]]  # each image's folders, from some level down
 Labels = dict[File, str | None]  # each image's class folder, if it has one
 
 
-class ClassFolders(NamedTuple):
-    by_split: dict[str, Labels]  # without split folders, there is the one split "all"
-    outside: list[File]  # the images beside the split folders
-
-
 class SplitFolder(NamedTuple):
     path: list[str]
+    parent: list[str]  # where other folders would be classes, if this one were
     images: Paths  # from below the split's folder
 
 
 def find_class_folders(
     files: list[File], asked_split: str | None, named: Collection[str]
-) -> ClassFolders:
-    """Sorts images by split and class. `named` are the folders that --class-names lists."""
+) -> tuple[dict[str, Labels], list[File]]:
+    """Returns the labels of each split, and the images that lie beside the split folders.
+
+    Without split folders, there is the one split "all". `named` are the folders that --class-names
+    lists.
+    """
     paths = _folders_of(files)
     # Level 0 is --data itself, which may be the folder of one split.
     splits = _find_splits(paths, first_level=1) or _find_splits(paths, first_level=0)
     outside = [file for file in files if not any(file in s.images for s in splits.values())]
     if not splits or _is_really_a_class(splits, {f: paths[f] for f in outside}, asked_split):
-        return ClassFolders({"all": _labels_without_splits(paths, named)}, [])
-    by_split = {str(name): _labels_in_split(split.images) for name, split in splits.items()}
-    return ClassFolders(by_split, outside)
+        return {"all": _labels_without_splits(paths, named)}, []
+    return {name: _labels_in_split(split.images) for name, split in splits.items()}, outside
 
 
 def _folders_of(files: list[File]) -> Paths:
@@ -82,12 +81,15 @@ def _find_splits(paths: Paths, first_level: int) -> dict[Split, SplitFolder]:
         levels = range(first_level, len(folders) - 1)
         level = next((level for level in levels if _split_named(folders[level])), None)
         if imagenet.is_flat(file) and (level is None or _split_named(folders[-1])):
-            splits.setdefault("dev", SplitFolder([*folders, "val"], {})).images[file] = []
+            # Such images are dev's wherever they lie, and may have class folders beside them.
+            path = folders if folders and _split_named(folders[-1]) else [*folders, "val"]
+            if len(path) > first_level:
+                splits.setdefault("dev", SplitFolder(path, folders, {})).images[file] = []
         elif level is not None and (name := _split_named(folders[level])):
             path = folders[: level + 1]
-            split = splits.setdefault(name, SplitFolder(path, {}))
+            split = splits.setdefault(name, SplitFolder(path, path[:-1], {}))
             require(
-                split.path == path or not any(split.images.values()),  # only flat images so far
+                split.path == path,
                 f"{'/'.join(split.path)}/ and {'/'.join(path)}/ could each be the split {name}. "
                 "Give --data a folder that holds just one.",
             )
@@ -105,12 +107,11 @@ def _is_really_a_class(
     if len(splits) > 1:
         return False
     ((name, split),) = splits.items()
-    parent = split.path[:-1]
     neighbours = [
         file.name
         for file, folders in outside.items()
-        if len(folders) > len(parent)
-        and folders[: len(parent)] == parent
+        if len(folders) > len(split.parent)
+        and folders[: len(split.parent)] == split.parent
         and not _split_named(folders[-1])
     ]
     if not neighbours:

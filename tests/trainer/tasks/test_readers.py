@@ -120,6 +120,27 @@ def test_imagenet_from_its_archives(tmp_path):
     assert [example.label for example in read("classification", tmp_path).examples] == [0, 1, 1]
 
 
+@pytest.mark.parametrize("data", ["", "val"])
+def test_a_half_sorted_imagenet_val_folder_is_read_whole(tmp_path, data):
+    wnids = ["n01440764", "n01443537"]
+    for number, folder in enumerate([*wnids, ".", "."], 1):
+        write(tmp_path / f"val/{folder}/ILSVRC2012_val_{number:08d}.JPEG", JPEG)
+    rows = "".join(f"ILSVRC2012_val_{n:08d},{wnids[(n - 1) % 2]} 1 2 3 4\n" for n in (1, 2, 3, 4))
+    write(tmp_path / "val/LOC_val_solution.csv", "ImageId,PredictionString\n" + rows)
+    task = read("classification", tmp_path / data)
+    labels = {example.file.basename[-6]: example.label for example in task.examples}
+    assert (task.split, labels, task.skipped) == ("val", {"1": 0, "2": 1, "3": 0, "4": 1}, [])
+
+
+def test_a_sorted_copy_of_imagenets_val_tar_is_not_scored_twice(tmp_path):
+    names = [f"ILSVRC2012_val_{number:08d}.JPEG" for number in (1, 2)]
+    write(tmp_path / "ILSVRC2012_img_val.tar", pack(".tar", dict.fromkeys(names, JPEG)))
+    for wnid, name in zip(("n01440764", "n01443537"), names, strict=True):
+        write(tmp_path / "val" / wnid / name, JPEG)
+    with pytest.raises(UserError, match=r"img_val/ and \S+/val/ could each be the split dev"):
+        read("classification", tmp_path)
+
+
 def test_class_folders(tmp_path):
     for name in (
         "train/big_cat/1.png",
