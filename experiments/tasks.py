@@ -19,7 +19,7 @@ from experiments.commands import evaluate, print_header, print_row, run, samples
 from trainer.config.tasks import TaskData, TaskName
 from trainer.engine.ranks import World
 from trainer.inference.matching import MatchResult
-from trainer.tasks.lookup import read_task
+from trainer.tasks.base import task_class
 
 
 class Trial(NamedTuple):
@@ -62,7 +62,7 @@ def split_vqa_by_image(source: Path, output: Path) -> Path:
 
 def trivial_scores(name: TaskName, data: TaskData) -> dict[str, float]:
     """Returns the scores of always giving the commonest answer, or chance for retrieval."""
-    task = read_task(name, data, False, World(torch.device("cpu")))[0]
+    task = task_class(name)(data, training=False, world=World(torch.device("cpu")))
     matchings, ones = task.matchings(), np.ones(len(task.examples))
     if matchings[0].kind == "gallery":
         chance = 100 / len(matchings[0].candidates)

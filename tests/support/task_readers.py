@@ -4,13 +4,12 @@ import torch
 
 from trainer.config.tasks import TaskData
 from trainer.engine.ranks import World
-from trainer.tasks.lookup import read_task
+from trainer.tasks.base import task_class
 
 
 def read(name, data, training=False, **options):
     """Returns the task. `options` are fields of `TaskData`."""
-    task, _ = read_task(name, TaskData(str(data), **options), training, World(torch.device("cpu")))
-    return task
+    return task_class(name)(TaskData(str(data), **options), training, World(torch.device("cpu")))
 
 
 def summary(task):

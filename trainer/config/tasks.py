@@ -16,7 +16,6 @@ from trainer.config.model import BackboneConfig, Precision
 
 # The tasks that are read from a data set's files. Each is a module of trainer.tasks.
 TaskName = Literal["retrieval", "vqa", "entailment", "classification", "glue", "sugarcrepe"]
-IMAGE_TASKS = ("retrieval", "vqa", "entailment", "classification", "sugarcrepe")
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ class TaskData:
     def check_use_with(self, task: str) -> None:
         """Refuses the flags that `task` would ignore."""
         uses = {
-            "images": IMAGE_TASKS,
+            "images": ["retrieval", "vqa", "entailment", "classification", "sugarcrepe"],
             "columns": ["classification" if self.class_names else "retrieval"],
             "subset": ["glue", "retrieval", "links"],
             "templates": ["classification"],

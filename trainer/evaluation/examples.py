@@ -1,13 +1,12 @@
-"""Writes the page of --report: examples of the baseline's choices beside the checkpoint's."""
+"""Picks the examples of --report, which show the baseline's choices beside the checkpoint's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from schemas.runtime.hashing import permutation
-from schemas.runtime.html import inline_image, write_page
-from trainer.evaluation.comparison import Comparison
+from schemas.runtime.html import inline_image
 from trainer.model.queries import LazyImage, Query
 from trainer.tasks.base import Predictions
 
@@ -15,14 +14,13 @@ EXAMPLES_PER_GROUP = 6
 THUMBNAIL_SIZE = 128
 
 
-def write_examples(
-    url: str, comparison: Comparison, all_predictions: Sequence[Predictions]
-) -> None:
-    """Writes a random sample of the queries that one model, both or neither got right.
+def example_sections(
+    all_predictions: Sequence[Predictions],
+) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+    """Yields a heading and a random sample of the queries that one model, both or none got right.
 
     Each group's heading gives its true size, so that the samples do not mislead.
     """
-    sections = []
     for predictions in all_predictions:
         baseline_right = predictions.baseline.rank == 1
         checkpoint_right = predictions.checkpoint.rank == 1
@@ -37,8 +35,7 @@ def write_examples(
             shown = rows[permutation(len(rows), title)[:EXAMPLES_PER_GROUP]].tolist()
             name = predictions.matching.name.capitalize()
             heading = f"{name}. {title}: {len(rows):,} of {len(is_member):,}"
-            sections.append((heading, [_example(predictions, row) for row in shown]))
-    write_page(url, "trainer", "examples.html", comparison=comparison, sections=sections)
+            yield heading, [_example(predictions, row) for row in shown]
 
 
 def _example(predictions: Predictions, row: int) -> dict[str, Any]:

@@ -16,15 +16,14 @@ from trainer.engine.ranks import join_world
 from trainer.engine.run import Run
 from trainer.finetuning.batches import FinetuneBatches
 from trainer.finetuning.objective import FineTuning
-from trainer.tasks.lookup import read_task
-from trainer.tasks.task import Task
+from trainer.tasks.base import MatchingTask, task_class
 
 
 def finetune(config: FinetuneConfig) -> None:
     """Starts or resumes the run in `config.output`, and trains it to its last step."""
     require(config.name != "sugarcrepe", "sugarcrepe is for evaluation only.")
     with join_world() as world:
-        task, ids_by_file = read_task(config.name, config.data, True, world)  # the training split
+        task: MatchingTask = task_class(config.name)(config.data, training=True, world=world)
         with Run(config, world, _resume_settings(config, task)) as run:
             if run.finished:
                 return
@@ -33,7 +32,7 @@ def finetune(config: FinetuneConfig) -> None:
             # Checkpoints list what the model has seen, so that evaluation can detect leaks.
             loaded.tasks = list(dict.fromkeys([*loaded.tasks, task.name]))
             loaded.seen |= SeenData.of(
-                [image_id for ids in ids_by_file.values() for image_id in ids],
+                [image_id for file in task.digests for image_id in task.ids(file)],
                 example_hashes(example.texts for example in task.examples if not example.file),
             )
 
@@ -48,15 +47,14 @@ def finetune(config: FinetuneConfig) -> None:
             world.say(f"Fine-tuning {loaded.name} on {task.name}, {task.split}: {task.size()}.")
             if unanswerable := len(matching.queries) - len(batches.answerable):
                 world.say(f"Left out {unanswerable:,} with no right answer among the candidates.")
-            if note := truncation_note(
-                *loaded.model.packer.count_truncated(task.parts([matching]))
-            ):
+            cut, alike = loaded.model.packer.count_truncated(task.parts([matching]))
+            if note := truncation_note(cut, alike):
                 world.say(note)
             spec = TrainSpec(FineTuning(loaded.model, matching.kind), batches, batches.progress)
             train(run, loaded, spec)
 
 
-def _resume_settings(config: FinetuneConfig, task: Task) -> dict[str, object]:
+def _resume_settings(config: FinetuneConfig, task: MatchingTask) -> dict[str, object]:
     """Returns what a resumed run must repeat besides its recipe, by flag name."""
     examples = (
         (example.texts, example.label, _checksum_ids(example.file, task) if example.file else None)
@@ -80,7 +78,7 @@ def _resume_settings(config: FinetuneConfig, task: Task) -> dict[str, object]:
     return settings
 
 
-def _checksum_ids(file: File, task: Task) -> list[ImageId]:
+def _checksum_ids(file: File, task: MatchingTask) -> list[ImageId]:
     """Returns what stands for an image in the data's checksum: its digest, and any id in its name.
 
     Checkpoints store that checksum, so if this changed, their runs could not resume.

@@ -1,4 +1,4 @@
-"""Matches queries with candidates by the cosine of their embeddings. Every `Task` works so."""
+"""Matches queries with candidates by the cosine of their embeddings, as a `MatchingTask` does."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass

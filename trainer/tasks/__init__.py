@@ -4,19 +4,19 @@ To add a task, copy entailment.py, which is the shortest complete example:
 
 1. Save it as trainer/tasks/<name>.py. A task is found by its module's name, and the module's last
    line, `TASK = YourClass`, says which class it is.
-2. Subclass `Task` (task.py), and set `name` and `default_split`.
+2. Subclass `MatchingTask` (base.py), and set `name` and `default_split`.
 3. Write `read`. It finds its files through `self.files` (files.py), yields an `Example` for each
    good row of the split, and calls `self.files.skip` for each bad one.
 4. Write `matchings`. It turns `self.examples` into queries, candidates and right answers
    (`Matching`, in trainer/inference/matching.py).
 5. If accuracy is not the metric, override `metrics` with the functions of metrics.py.
-6. In trainer/config/tasks.py, add the name to `TaskName`, and to `IMAGE_TASKS` if the task has
-   images. A new flag goes into `TaskData`, and `check_use_with` lists the tasks that take it.
+6. In trainer/config/tasks.py, add the name to `TaskName`, and in `check_use_with` to each flag that
+   the task takes, such as `images`. A new flag goes into `TaskData`.
 7. Test the reader in tests/trainer/tasks/, and add a row to the table in docs/evaluation.md.
 
 The rest is shared: checking the images, leaving out what a model was trained on, the confidence
 intervals, --json, --report and fine-tuning.
 
-A task that is not a choice among candidates read from files subclasses `EvaluationTask` (base.py)
-instead, as links/ does. It cannot be fine-tuned on, so its name goes into `EvaluateConfig.name`.
+A task that is not a choice among candidates read from files subclasses the bare interface,
+`Task`, as links/ does. It cannot be fine-tuned on, so its name goes into `EvaluateConfig.name`.
 """

@@ -15,16 +15,16 @@ from trainer.inference.matching import Matching, MatchResult
 from trainer.model.queries import Query
 from trainer.model.tokenizer import visible_tokens
 from trainer.tasks import imagenet
+from trainer.tasks.base import Example, MatchingTask
 from trainer.tasks.class_folders import Labels, find_class_folders
 from trainer.tasks.metrics import Metrics, mean
-from trainer.tasks.task import Example, Task
 
 LISTED_PER_FOLDER = 100
 # The headings that the table of --class-names may have.
 NAME_COLUMNS = {"folder": ("folder", "wnid", "class id"), "name": ("name", "label text")}
 
 
-class Classification(Task):
+class Classification(MatchingTask):
     """An example's label is a position in `classes`, the sorted class folders of every split."""
 
     default_split = "dev"
@@ -53,7 +53,10 @@ class Classification(Task):
         numbers = {name: number for number, name in enumerate(self.classes)}
         for file, folder in labels.items():
             if name := folder or flat_classes.get(file.basename.partition(".")[0]):
-                yield Example(file.name, file=file, label=numbers[name])
+                label = numbers[name]
+                yield Example(
+                    file.name, file=file, label=label, label_in_words=self.prompts[label][0]
+                )
             else:
                 self.files.skip(file.name, "it has no class")
 
@@ -151,9 +154,6 @@ class Classification(Task):
             duplicates = self._duplicates()
             rank = rank + [duplicates[e.label].index(e.label) for e in self.examples]
         return {f"top{k}": mean(rank <= k) for k in (1, 5) if k < len(self.classes)}
-
-    def label_in_words(self, label: int) -> str:
-        return repr(self.prompts[label][0])
 
 
 TASK = Classification

@@ -9,7 +9,7 @@ from schemas.io.photo_sets import FLICKR
 from schemas.splits import SPLITS
 from trainer.inference.matching import Matching
 from trainer.model.queries import Query
-from trainer.tasks.task import Example, Task
+from trainer.tasks.base import Example, MatchingTask
 
 # Each label, and the word that stands for it as a candidate.
 WORDS = {"entailment": "yes", "neutral": "neutral", "contradiction": "no"}
@@ -27,7 +27,7 @@ class Line(Struct):
         return self.pairID.partition(".")[0]
 
 
-class Entailment(Task):
+class Entailment(MatchingTask):
     """An example's label is a position in `WORDS`."""
 
     name = "entailment"
@@ -49,7 +49,9 @@ class Entailment(Task):
             elif (label := line.gold_label.strip().lower()) not in WORDS:
                 self.files.skip(place, f"the label '{line.gold_label}' is unknown")
             elif image := images.get(int(line.image_id)):
-                yield Example(place, (line.sentence2,), image, list(WORDS).index(label))
+                yield Example(
+                    place, (line.sentence2,), image, list(WORDS).index(label), label_in_words=label
+                )
             else:
                 self.files.skip(place, f"the image {line.image_id}.jpg is missing")
 
@@ -59,9 +61,6 @@ class Entailment(Task):
         candidates = [[Query(head=word)] for word in WORDS.values()]
         right = [{example.label: 1.0} for example in self.examples]
         return [Matching("answers", queries, candidates, right)]
-
-    def label_in_words(self, label: int) -> str:
-        return list(WORDS)[label]
 
 
 TASK = Entailment

@@ -1,24 +1,26 @@
-"""Finds a task's files in --data and --images, and accounts for those that cannot be used."""
+"""Finds a task's files in --data and --images, checks its images, and lists what is unusable."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import cached_property
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
 from posixpath import splitext
 
 from schemas.errors import require
-from schemas.image_ids import ImageId
+from schemas.image_ids import ImageId, content_id
 from schemas.io import storage
 from schemas.io.archives import TAR_SUFFIX
 from schemas.io.files import File
 from schemas.io.folders import Folder, depth, split_off_copies
 from schemas.io.image_finder import find_images
-from schemas.io.images import looks_like_image
+from schemas.io.images import BadImage, Pixels, looks_like_image, open_image, resize_and_crop_exact
 from schemas.io.photo_sets import PhotoSet
 from schemas.io.row_stats import RowStats
 from schemas.io.tables import TABLE_NAME_PATTERN, WORKBOOK_SUFFIXES, Columns, Row, Table
 from trainer.config.tasks import TaskData
 from trainer.engine.ranks import World
+from trainer.model.queries import LazyImage
 
 # Archives that are not opened: other formats, a zip in any archive, and a tar in a tar.
 UNOPENED_ARCHIVE = (
@@ -94,9 +96,24 @@ class TaskFiles:
     def named_images(self, cells: Iterable[str]) -> dict[str, File | str]:
         """Returns, for each cell of a table, the image that it names or why there is none."""
         names = set(filter(None, cells))
-        has_images_flag = bool(self.options.images)
-        images = find_images(names, self._images_url, lambda: self.images, has_images_flag)
+        images = find_images(
+            names, self._images_url, lambda: self.images, bool(self.options.images)
+        )
         return images | {"": "it names no image"}
+
+    def check_images(self, images: list[tuple[str, File]], world: World) -> dict[File, ImageId]:
+        """Returns the hash of each valid image, and skips each place that names another.
+
+        `images` are pairs of a place, as `skip` takes it, and a file. Ranks share the work.
+        """
+        share = list(dict.fromkeys(file for _, file in images))[world.rank :: world.size]
+        with ThreadPoolExecutor() as pool:
+            results = list(zip(share, pool.map(_hash_or_fault, share), strict=True))
+        checked = dict(world.all_gather_object(results))
+        for place, file in images:
+            if isinstance(fault := checked[file], str):
+                self.skip(place, f"{fault}: {file.name}")
+        return {file: digest for file, digest in checked.items() if not isinstance(digest, str)}
 
     def read_table(self, file: File, columns: Columns, required: Sequence[str]) -> list[Row]:
         """Reads a user's table, and notes which column was taken for what."""
@@ -138,3 +155,20 @@ class TaskFiles:
             f"{skipped:,} of {total:,} items have a bad row or image. Check --data and --images, "
             "or raise --max-skipped to go on without them.",
         )
+
+
+def lazy_image(file: File) -> LazyImage:
+    """Returns an image that is read when the model needs it, and resized as open_clip does."""
+    return LazyImage(file, partial(_load, file))
+
+
+def _hash_or_fault(file: File) -> ImageId | str:
+    try:
+        open_image(data := file.read_image())
+    except BadImage as fault:
+        return str(fault)
+    return content_id(data)
+
+
+def _load(file: File, size: int) -> Pixels:
+    return resize_and_crop_exact(open_image(file.read()), size)

@@ -13,8 +13,8 @@ from schemas.io.folders import depth
 from schemas.io.tables import unquoted
 from trainer.inference.matching import Matching, MatchResult
 from trainer.model.queries import Query
+from trainer.tasks.base import Example, MatchingTask
 from trainer.tasks.metrics import Metrics, f1, mean, pearson, spearman
-from trainer.tasks.task import Example, Task
 
 
 class Layout(NamedTuple):
@@ -45,7 +45,7 @@ MRPC_TRAINING = r"msr_paraphrase_train\.txt"
 MRPC_ID_COLUMNS = slice(1, 3)
 
 
-class Glue(Task):
+class Glue(MatchingTask):
     """An example's label is a position in its layout's `words`, or STS-B's score from 0 to 5.
 
     --split names a file, so it may be any word for which there is a <split>.tsv.
@@ -106,6 +106,7 @@ class Glue(Task):
         columns = (*self.layout.text_columns, self.layout.label_column)
         header, rows = self._header_and_rows(file, columns)
         group = file.basename.removesuffix(".tsv").rpartition("_")[2]  # such as "matched"
+        words = list(self.layout.words.values())
         for place, cells in rows:
             if not is_wanted(cells):
                 continue
@@ -116,7 +117,10 @@ class Glue(Task):
             if (label := self._parse_label(label_text)) is None:
                 self.files.skip(place, f"the label '{label_text}' is unknown")
             else:
-                yield Example(place, tuple(texts), label=label, group=group)
+                in_words = words[int(label)] if words else str(label)
+                yield Example(
+                    place, tuple(texts), label=label, label_in_words=in_words, group=group
+                )
 
     def _header_and_rows(
         self, file: File, columns: tuple[str, ...]
@@ -131,9 +135,8 @@ class Glue(Task):
             headings = [cell.lower() for cell in cells]
             if set(columns) <= set(headings):
                 return headings, rows
-            if self.subset == "CoLA" and dict(zip(COLA_HEADER, cells, strict=False)).get(
-                "sentence"
-            ):
+            as_cola = dict(zip(COLA_HEADER, cells, strict=False))
+            if self.subset == "CoLA" and as_cola.get("sentence"):
                 return COLA_HEADER, chain([(place, cells)], rows)
         raise UserError(
             f"{file.name} has no tab-separated header with the columns {', '.join(columns)}. "
@@ -180,9 +183,6 @@ class Glue(Task):
         if self.subset == "MNLI" and self.split == "dev":
             return {f"accuracy_{name}": metric for name, metric in self.by_group(is_right).items()}
         return {"accuracy": mean(is_right)}
-
-    def label_in_words(self, label: float) -> str:
-        return list(self.layout.words.values())[int(label)] if self.layout.words else str(label)
 
 
 def _cells(line: str) -> list[str]:

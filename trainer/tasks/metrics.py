@@ -4,7 +4,7 @@ With every weight at 1, a metric gives the score, as a share from 0 to 1 or as a
 bootstrap passes how often each example was drawn, so it never has to copy the examples.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ def mean(values: ArrayLike, counts: ArrayLike | None = None) -> Metric:
     return lambda weights: _ratio(weights @ totals, weights @ counted, undefined=np.nan)
 
 
-def mean_of(metrics: list[Metric]) -> Metric:
+def mean_of(metrics: Collection[Metric]) -> Metric:
     """Returns the unweighted mean of other metrics."""
     return lambda weights: float(np.mean([metric(weights) for metric in metrics]))
 

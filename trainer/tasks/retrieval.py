@@ -16,8 +16,8 @@ from schemas.splits import SPLITS, parse_split
 from trainer.inference.matching import Matching, MatchResult, distinct
 from trainer.model.queries import Query
 from trainer.model.tokenizer import visible_tokens
+from trainer.tasks.base import Example, MatchingTask
 from trainer.tasks.metrics import Metrics, mean
-from trainer.tasks.task import Example, Task
 
 # For each --subset, the pattern of its split file and its images.
 SPLIT_FILES = {"coco": COCO_FILE, "flickr30k": FLICKR_FILE}
@@ -37,7 +37,7 @@ class Gallery(NamedTuple):
         return [[query] for query in self.queries]
 
 
-class Retrieval(Task):
+class Retrieval(MatchingTask):
     """An example is one caption with its image."""
 
     default_split = "test"
@@ -81,10 +81,9 @@ class Retrieval(Task):
         ]
         images = self.files.public_images(IMAGE_SETS[subset], [entry.number for entry in entries])
         for entry in entries:
-            image = images.get(entry.number)
             for number, sentence in enumerate(entry.sentences):
                 place = f"{file.name}, {entry.filename}#{number}"
-                if image:
+                if image := images.get(entry.number):
                     yield Example(place, (sentence.raw or "",), image)
                 else:
                     self.files.skip(place, "the image is missing")

@@ -8,8 +8,8 @@ from schemas.io.files import parse_item
 from schemas.io.photo_sets import COCO
 from trainer.inference.matching import Matching, MatchResult
 from trainer.model.queries import Query
+from trainer.tasks.base import Example, MatchingTask
 from trainer.tasks.metrics import Metrics, mean, mean_of
-from trainer.tasks.task import Example, Task
 
 FILES = ("add_att", "add_obj", "replace_att", "replace_obj", "replace_rel", "swap_att", "swap_obj")
 NO_ID = -1  # for a file name that is not COCO's, and so matches no image
@@ -21,7 +21,7 @@ class Item(Struct):
     negative_caption: str
 
 
-class SugarCrepe(Task):
+class SugarCrepe(MatchingTask):
     """An example's texts are the caption and its hard negative, and its group is its file."""
 
     name = "sugarcrepe"
@@ -58,8 +58,7 @@ class SugarCrepe(Task):
     def metrics(self, results: list[MatchResult]) -> Metrics:
         is_right = results[0].rank == 1  # a tie is wrong
         by_file = self.by_group(is_right)
-        mean_of_files = mean_of(list(by_file.values()))
-        return {"mean_of_files": mean_of_files, "accuracy": mean(is_right), **by_file}
+        return {"mean_of_files": mean_of(by_file.values()), "accuracy": mean(is_right), **by_file}
 
 
 TASK = SugarCrepe

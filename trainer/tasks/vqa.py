@@ -18,9 +18,8 @@ from trainer.config.tasks import EvaluateConfig
 from trainer.engine.ranks import World
 from trainer.inference.matching import Matching, MatchResult
 from trainer.model.queries import Query
-from trainer.tasks.base import Scores
+from trainer.tasks.base import Example, MatchingTask, Scores
 from trainer.tasks.metrics import Metrics, mean
-from trainer.tasks.task import Example, Task
 from trainer.tasks.vqa_accuracy import accuracy
 
 COCO_PARTS = {"train": "train2014", "dev": "val2014", "test": "test2015"}  # in the files' names
@@ -52,7 +51,7 @@ class Listing(Struct):
     annotations: list[Raw] = []
 
 
-class Vqa(Task):
+class Vqa(MatchingTask):
     """An example's label is (question id, ten answers). In the test split, it has no answers."""
 
     name = "vqa"
@@ -83,8 +82,14 @@ class Vqa(Task):
             if self.is_labelled and not answers:
                 self.files.skip(place, "its annotation is missing or lacks a field")
             elif image := images.get(item.image_id):
-                label = item.question_id, answers
-                yield Example(place, (item.question,), image, label, answer_type)
+                yield Example(
+                    place,
+                    (item.question,),
+                    image,
+                    label=(item.question_id, answers),
+                    label_in_words=", ".join(dict.fromkeys(answers)) or "no answer is given",
+                    group=answer_type,
+                )
             else:
                 self.files.skip(place, f"the image {item.image_id:012d} is missing")
 
@@ -115,10 +120,6 @@ class Vqa(Task):
 
     def _chosen_answers(self, result: MatchResult) -> list[str]:
         return [self.answers[best] for best in result.best]
-
-    def label_in_words(self, label: tuple[int, tuple[str, ...]]) -> str:
-        _, answers = label
-        return ", ".join(dict.fromkeys(answers)) or "no answer is given"
 
     @classmethod
     def for_evaluation(cls, config: EvaluateConfig, world: World) -> Self:

@@ -26,19 +26,13 @@ _CONTRACTED = {
     "'s": "he how somebody someone that there what when where who why",
     "": "ma'am o'clock 'ow's'at 'twas y'all",
 }
-
-
-def _contractions() -> dict[str, str]:
-    """Returns the tool's table, which gives a contraction its one missing apostrophe back."""
-    table = {"somebody'd": "somebodyd"}  # the tool has this one the wrong way round
-    for ending, stems in _CONTRACTED.items():
-        for word in (stem + ending for stem in stems.split()):
-            for mark in re.finditer("'", word):
-                table[word[: mark.start()] + word[mark.end() :]] = word
-    return table
-
-
-CONTRACTIONS = _contractions()
+_WORDS = [stem + ending for ending, stems in _CONTRACTED.items() for stem in stems.split()]
+# The tool's table, which gives a contraction its one missing apostrophe back.
+CONTRACTIONS = {
+    word[: mark.start()] + word[mark.end() :]: word
+    for word in _WORDS
+    for mark in re.finditer("'", word)
+} | {"somebody'd": "somebodyd"}  # the tool has this one the wrong way round
 
 
 @lru_cache(maxsize=1 << 18)

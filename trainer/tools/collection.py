@@ -22,8 +22,7 @@ from trainer.engine.messages import truncation_note
 from trainer.engine.ranks import World
 from trainer.inference.encoding import encode_queries
 from trainer.model.queries import Query
-from trainer.tasks.files import TaskFiles
-from trainer.tasks.images import check_images, lazy_image
+from trainer.tasks.files import TaskFiles, lazy_image
 
 ROWS_PER_GROUP = 4096  # embedded and written at once, which bounds the memory
 
@@ -96,11 +95,9 @@ def _usable_items(files: TaskFiles) -> list[Item]:
     """Returns the distinct texts and valid images, and reports the others to `files.skip`."""
     listed = _table_items(files, files.table) if files.table else _folder_items(files)
     items = list(dict.fromkeys(listed))
-    _, faults = check_images((item.file for item in items if item.file), World(default_device()))
-    for item in items:
-        if item.file and item.file in faults:
-            files.skip(item.name, faults[item.file])
-    return [item for item in items if item.file not in faults]
+    images = [(item.name, item.file) for item in items if item.file]
+    valid = files.check_images(images, World(default_device()))
+    return [item for item in items if not item.file or item.file in valid]
 
 
 def _folder_items(files: TaskFiles) -> list[Item]:

@@ -9,7 +9,6 @@ from xxhash import xxh3_64_intdigest
 from schemas.io.images import Pixels, load_stored
 from schemas.records import Entity, Record, Subgraph, Triplet
 from schemas.shard_reader import ShardReader
-from schemas.splits import Split
 from trainer.inference.link_ranking import Fact
 from trainer.model.queries import LazyImage, Part
 from trainer.model.tokenizer import visible_tokens
@@ -29,7 +28,7 @@ class LinkGraph:
         self.entities: list[Entity] = []
         self.parts: list[Part] = []  # the text or image that represents each entity
         self.groups: list[int] = []  # shared by entities with the same tokens or image bytes
-        self.facts: dict[Split, list[Fact]] = defaultdict(list)
+        self.facts: dict[str, list[Fact]] = defaultdict(list)  # by split
         self.subgraph_facts: list[Fact] = []
         self._reader = reader
         self._by_image = by_image
@@ -51,6 +50,15 @@ class LinkGraph:
     def triplet(self, fact: Fact) -> Triplet:
         head, tail = self.entities[fact.head], self.entities[fact.tail]
         return Triplet(self.source, head, fact.relation, tail)
+
+    def count_in_training(self, facts: list[Fact]) -> int:
+        """Counts the facts that the graph's own training split has too, as the model sees them."""
+
+        def as_seen(fact: Fact) -> tuple[int, str, int]:
+            return self.groups[fact.head], fact.relation, self.groups[fact.tail]
+
+        training = set(map(as_seen, self.facts["train"]))
+        return sum(as_seen(fact) in training for fact in facts)
 
     def _records(self) -> Iterator[tuple[int, Record]]:
         """Yields the source's records with their numbers. Subgraphs come after all triplets."""

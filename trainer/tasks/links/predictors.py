@@ -1,19 +1,17 @@
 """Predicts the ends and relations of held-out facts, by a model or by training frequencies."""
 
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
 import numpy as np
 import torch
-from torch import Tensor
+from scipy.sparse import csr_array
 
 from schemas.relations import reversed_phrase
 from trainer.config.model import Precision
 from trainer.inference.encoding import encode_queries, encode_queries_by_model
 from trainer.inference.link_ranking import Fact, LinkRanker, LinkRanks
 from trainer.model.knowledge_clip import KnowledgeClip
-from trainer.model.packer import long_tensor
 from trainer.model.queries import Query
 from trainer.tasks.links.graph import LinkGraph
 
@@ -31,8 +29,15 @@ class LinkPredictor:
         known = self._directed([*chain(*graph.facts.values()), *graph.subgraph_facts])
         self._ranker = LinkRanker(self._questions, known, graph.parts, graph.groups)
 
+    def predict(
+        self, models: Sequence[KnowledgeClip], precision: Precision
+    ) -> dict[str, FactValues]:
+        """Returns the values by role, for the models that `Task.score` is given."""
+        values = self._by_models(models, precision)
+        return {"checkpoint": values[0], "baseline": values[-1], "frequency": self._by_frequency()}
+
     @torch.no_grad()
-    def by_models(self, models: Sequence[KnowledgeClip], precision: Precision) -> list[FactValues]:
+    def _by_models(self, models: Sequence[KnowledgeClip], precision: Precision) -> list[FactValues]:
         """Ranks by the cosine of Y(h,r,-) and Y(-,-,t), and guesses relations from R(h,-,t).
 
         A model that has no class for one of the graph's relations, such as plain CLIP, guesses the
@@ -63,26 +68,22 @@ class LinkPredictor:
             )
         return values
 
-    def by_frequency(self) -> FactValues:
+    def _by_frequency(self) -> FactValues:
         """Ranks by how often an entity is the relation's tail in training.
 
         The guessed relation is always the commonest one.
         """
-        counts: dict[str, Counter[int]] = defaultdict(Counter)
-        for fact in self._directed(self._graph.facts["train"]):
-            counts[fact.relation][fact.tail] += 1
-        tails = {relation: long_tensor(list(c)) for relation, c in counts.items()}
-        times = {relation: long_tensor(list(c.values())).float() for relation, c in counts.items()}
-
-        def scores_of(rows: slice) -> Tensor:
-            scores = torch.zeros(len(self._questions[rows]), len(self._graph.parts))
-            for row, fact in zip(scores, self._questions[rows], strict=True):
-                if fact.relation in counts:
-                    row[tails[fact.relation]] = times[fact.relation]
-            return scores
-
-        guesses = [self._graph.relations()[0]] * len(self._facts)
-        return self._values(self._ranker.rank(scores_of), guesses)
+        training = list(self._directed(self._graph.facts["train"]))
+        relations = {fact.relation for fact in (*training, *self._questions)}
+        row_of = {relation: row for row, relation in enumerate(relations)}
+        # Each fact adds 1 to the cell of its relation and its tail.
+        cells = [row_of[fact.relation] for fact in training], [fact.tail for fact in training]
+        counts = csr_array(
+            (np.ones(len(training), np.float32), cells), shape=(len(row_of), len(self._graph.parts))
+        )
+        asked = [row_of[fact.relation] for fact in self._questions]
+        ranks = self._ranker.rank(lambda rows: torch.from_numpy(counts[asked[rows]].toarray()))
+        return self._values(ranks, [self._graph.relations()[0]] * len(self._facts))
 
     def _directed(self, facts: list[Fact]) -> Iterator[Fact]:
         """Yields the facts, followed by their reverses if heads are ranked."""

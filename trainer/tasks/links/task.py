@@ -10,17 +10,20 @@ from schemas.errors import require
 from schemas.manifest import choose_sources
 from schemas.relations import reversed_phrase
 from schemas.runtime.console import say
+from schemas.runtime.hashing import Hashes
+from schemas.seen_data import SeenData, fact_hashes
 from schemas.shard_reader import ShardReader
 from schemas.splits import parse_split
+from trainer.checkpoint.checkpoints import UNKNOWN_TEXTS
+from trainer.checkpoint.loading import build_checksum
 from trainer.config.model import Precision
 from trainer.config.tasks import EvaluateConfig, LinksConfig, TaskData
 from trainer.engine.messages import describe_fact
 from trainer.engine.ranks import World
 from trainer.inference.link_ranking import Fact
 from trainer.model.knowledge_clip import KnowledgeClip
-from trainer.tasks.base import EvaluationTask, ModelPair, Scores
+from trainer.tasks.base import ModelPair, Scores, Task
 from trainer.tasks.links.graph import LinkGraph
-from trainer.tasks.links.leaks import count_in_training, has_unlisted_facts, seen_facts
 from trainer.tasks.links.predictors import FactValues, LinkPredictor
 from trainer.tasks.metrics import mean
 
@@ -30,7 +33,7 @@ class HeldOutFact(NamedTuple):
     fact: Fact
 
 
-class LinkPrediction(EvaluationTask):
+class LinkPrediction(Task):
     """Compares the checkpoint with the baseline and with training frequencies.
 
     Results are given for all graphs together, for each graph, and for each of its relations.
@@ -45,19 +48,18 @@ class LinkPrediction(EvaluationTask):
     def __init__(self, data: TaskData, options: LinksConfig) -> None:
         self._reader = ShardReader(data.data)
         self._heads = options.heads
-        split = parse_split(data.split or "test")
-        require(split in ("dev", "test"), f"--split {data.split} is not one of: dev, test.")
-        assert split
-        self.split = split
+        self.split = parse_split(data.split or "test") or ""
+        require(self.split in ("dev", "test"), f"--split {data.split} is not one of: dev, test.")
         graphs = [
             LinkGraph(self._reader, source, options.by_picture)
             for source in self._choose_sources(data, options)
         ]
-        self.examples = [HeldOutFact(graph, f) for graph in graphs for f in graph.facts[split]]
+        self.examples = [HeldOutFact(graph, f) for graph in graphs for f in graph.facts[self.split]]
         ends = "heads and tails are ranked" if options.heads else "tails only, not heads"
         self.legend = [
             f"Filtered ranks: {ends}.",
             "mrr is the usual metric. mrr_without_self leaves out the query's own entity.",
+            "A triplet counts as trained on if a model saw its two ends linked in any way.",
         ]
 
     @classmethod
@@ -85,23 +87,31 @@ class LinkPrediction(EvaluationTask):
         return facts
 
     def find_seen(self, models: ModelPair) -> np.ndarray:
-        by_graph = self._facts_by_graph().items()
         return np.concatenate(
-            [seen_facts(facts, graph, self._reader, models) for graph, facts in by_graph]
+            [
+                self._seen_facts(facts, graph, models)
+                for graph, facts in self._facts_by_graph().items()
+            ]
         )
+
+    def _seen_facts(self, facts: list[Fact], graph: LinkGraph, models: ModelPair) -> np.ndarray:
+        """Returns, for each fact, whether a model was trained on a fact with the same ends."""
+        seen = models.checkpoint.seen | models.baseline.seen
+        allowed = SeenData().facts
+        if self._reader.manifest.sources[graph.source].supplied_split:
+            # Published results allow whatever the supplied split itself puts into training.
+            allowed = _training_hashes(graph)
+        elif any(build_checksum(self._reader) in model.unlisted_data for model in models):
+            # A model trained on these shards, whose format is too old to list their facts.
+            seen |= SeenData(facts=_training_hashes(graph))
+        return seen.seen_mask(list(map(graph.triplet, facts)), allowed)
 
     def score(self, models: Sequence[KnowledgeClip], precision: Precision) -> Scores:
         values: list[dict[str, FactValues]] = []  # for each graph, by role
         by_source = {}
         for graph, facts in self._facts_by_graph().items():
             _preview(facts, graph)
-            predictor = LinkPredictor(graph, facts, self._heads)
-            by_models = predictor.by_models(models, precision)
-            by_role = {
-                "checkpoint": by_models[0],
-                "baseline": by_models[-1],
-                "frequency": predictor.by_frequency(),
-            }
+            by_role = LinkPredictor(graph, facts, self._heads).predict(models, precision)
             values.append(by_role)
             by_source[graph.source] = _graph_scores(by_role, facts, graph)
         overall = {
@@ -122,24 +132,16 @@ class LinkPrediction(EvaluationTask):
             f"{self._reader.url}, from other shards. Score it on those, or pass --include-seen."
         )
 
-    def seen_note(self, seen: int, included: bool) -> str:
-        if included:
-            return f"NOT A CLEAN RESULT: a model was trained on {seen:,} of these triplets."
-        return (
-            f"Left out {seen:,} held-out triplets that a model was trained on, or whose two ends "
-            "it saw linked. --include-seen scores them too."
-        )
-
     def caveats(self, models: ModelPair) -> Iterator[str]:
         for model in models:
-            if has_unlisted_facts(model, self._reader):
+            if set(model.unlisted_data) - {build_checksum(self._reader), UNKNOWN_TEXTS}:
                 yield (
                     f"NOT KNOWN TO BE CLEAN: {model.name} may have been trained on other shards "
                     "that hold these triplets. Shards and models from before 0.4.0 do not list "
                     "their facts."
                 )
         for graph, facts in self._facts_by_graph().items():
-            if repeats := count_in_training(facts, graph):
+            if repeats := graph.count_in_training(facts):
                 yield f"{graph.source}: its own training split has {repeats:,} of these triplets."
         classes = models.checkpoint.model.config.relations
         reverse = reversed_phrase(self.examples[0].fact.relation)
@@ -152,6 +154,10 @@ class LinkPrediction(EvaluationTask):
             "heads_ranked": self._heads,
             "notes": notes,
         }
+
+
+def _training_hashes(graph: LinkGraph) -> Hashes:
+    return fact_hashes(map(graph.triplet, [*graph.facts["train"], *graph.subgraph_facts]))[0]
 
 
 def _graph_scores(by_role: dict[str, FactValues], facts: list[Fact], graph: LinkGraph) -> Scores:

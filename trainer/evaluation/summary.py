@@ -1,20 +1,18 @@
-"""The result of an evaluation, for every task, as tables or as JSON."""
+"""Turns any task's scores into numbers with intervals, as tables or as JSON."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from schemas.runtime.console import print_table
-from trainer.engine.messages import truncation_note
 from trainer.evaluation.intervals import paired_intervals
-from trainer.tasks.base import EvaluationTask, ModelPair, Scores
+from trainer.tasks.base import Scores, Task
 
 
 class Summary:
     """The values and bootstrap intervals of a task's scores, on the task's scale."""
 
-    def __init__(self, scores: Scores, task: EvaluationTask) -> None:
+    def __init__(self, scores: Scores, task: Task) -> None:
         self._scores = scores
         self._task = task
         self.items = len(scores.clusters)
@@ -78,57 +76,3 @@ class Summary:
 
     def _format(self, value: float, sign: str = "") -> str:
         return f"{value:{sign}.{self._task.decimals}f}"
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """A checkpoint beside its baseline on one task, with what a reader must know to judge it."""
-
-    task: EvaluationTask
-    models: ModelPair
-    summary: Summary
-    precision: str
-    seen_items: int  # that either model was trained on
-    includes_seen: bool  # whether those were scored
-    truncated_texts: int
-    indistinguishable_texts: int  # truncated texts that then equal another
-
-    def notes(self) -> list[str]:
-        """Returns the sentences on what limits the result."""
-        notes = list(self.task.caveats(self.models))
-        if self.seen_items:
-            notes.append(self.task.seen_note(self.seen_items, self.includes_seen))
-        if note := truncation_note(self.truncated_texts, self.indistinguishable_texts):
-            notes.append(note)
-        return notes
-
-    def heading(self) -> list[str]:
-        """Returns the lines above the table: the task, the models and the notes."""
-        task = self.task
-        lines = [f"{task.name}, {task.split}: {task.size()}, in {self.precision}.", *task.legend]
-        lines += [
-            f"{role}: {m.name}, {m.fine_tuning_status}" for role, m in self.models._asdict().items()
-        ]
-        if self.models.checkpoint.fine_tuning_status != self.models.baseline.fine_tuning_status:
-            lines.append(
-                "The two were not fine-tuned alike, so a difference is no evidence about "
-                "pre-training. For that, fine-tune CLIP too and give it as --baseline."
-            )
-        return lines + self.notes()
-
-    def print(self) -> None:
-        print("\n".join(self.heading()))
-        self.summary.print()
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            **self.summary.to_json(),
-            "task": self.task.name,
-            "split": self.task.split,
-            "precision": self.precision,
-            "seen_items": self.seen_items,
-            "includes_seen": self.includes_seen,
-            "truncated_texts": self.truncated_texts,
-            "indistinguishable_texts": self.indistinguishable_texts,
-            **self.task.json_fields(self.models, self.notes()),
-        }
