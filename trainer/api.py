@@ -98,7 +98,7 @@ class Model(nn.Module):
 
     def tokenize(self, texts: str | list[str]) -> Tensor:
         """Returns the input of `encode_text`: padded token ids, [texts, context_length]."""
-        return open_clip.tokenize(texts, self.core.config.context_length)
+        return open_clip.tokenize(texts, self.core.packer.context_length)
 
     def encode_image(self, image: Tensor, normalize: bool = True) -> Tensor:
         """Returns Y(I,-,-) of preprocessed images. It has unit length whatever `normalize` is."""

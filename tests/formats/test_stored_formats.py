@@ -14,7 +14,7 @@ from tests.formats.make import TRAINING, model_outputs
 from tests.support.helpers import json_lines, records
 from trainer import evaluate, train
 from trainer.checkpoint import checkpoints
-from trainer.checkpoint.tensor_files import read_tensors
+from trainer.checkpoint.hashed_files import read_tensors
 
 STORED = sorted(Path(__file__).parent.glob("*.zip"))
 

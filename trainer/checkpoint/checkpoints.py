@@ -4,7 +4,7 @@ A checkpoint is safetensors, Parquet and JSON files, so loading one runs no code
 own model, so loading one needs no flags either.
 """
 
-import hashlib
+import os
 import re
 from typing import Any
 
@@ -16,7 +16,7 @@ from schemas.io import storage
 from schemas.manifest import TRAINED_FACTS, TRAINED_IMAGES
 from schemas.seen_data import SeenData
 from schemas.versioned import read_versioned, write_json
-from trainer.checkpoint.tensor_files import read_tensors, write_tensors
+from trainer.checkpoint.hashed_files import read_tensors, write_file
 from trainer.model.backbones import empty_clip
 from trainer.model.config import ModelConfig
 from trainer.model.knowledge_clip import KnowledgeClip
@@ -33,18 +33,24 @@ UNKNOWN_DATA = "unknown"  # anything that an ancestor of the model was trained o
 UNKNOWN_TEXTS = "unknown texts"  # the texts of a task that it was fine-tuned on
 
 
-class CheckpointMetadata(Struct):
-    """The content of checkpoint.json."""
+class ModelMetadata(Struct, kw_only=True):
+    """What both a checkpoint and an export record about their model and their files."""
 
     format_version: int
-    step: int
     model: ModelConfig
-    run: dict[str, Any]  # the data and the settings by flag name, which a resumed run must repeat
-    tasks: list[str] = []  # those that the model was fine-tuned on, in order
-    # Training data that evaluation cannot check for leaks, because formats before 3 did not list
+    tasks: list[str]  # those that the model was fine-tuned on, in order
+    # Training data that evaluation cannot check for leaks, because earlier formats did not list
     # its facts. Each entry is the checksum of a build, UNKNOWN_DATA or UNKNOWN_TEXTS.
     unlisted_data: list[str] = []
     files: dict[str, str] = {}  # from each file's name to its SHA-256
+
+
+class CheckpointMetadata(ModelMetadata, kw_only=True):
+    """The content of checkpoint.json."""
+
+    tasks: list[str] = []  # optional here, but not in an export
+    step: int
+    run: dict[str, Any]  # the data and the settings by flag name, which a resumed run must repeat
 
     def changes_in(self, settings: dict[str, Any]) -> list[str]:
         """Returns a message for each flag whose value in `settings` differs from this run's."""
@@ -120,12 +126,19 @@ def save(
         for name, parameter in model.named_parameters()
         for key, value in optimizer.state.get(parameter, {}).items()
     }
-    for name, tensors in {WEIGHTS: model.state_dict(), OPTIMIZER_STATE: optimizer_state}.items():
-        metadata.files[name] = write_tensors(storage.join(folder, name), tensors)
-    for name, data in seen.encode().items():
-        storage.write_bytes(storage.join(folder, name), data)
-        metadata.files[name] = hashlib.sha256(data).hexdigest()
+    contents: dict[str, Any] = {WEIGHTS: model.state_dict(), OPTIMIZER_STATE: optimizer_state}
+    for name, content in (contents | seen.encode()).items():
+        metadata.files[name] = write_file(storage.join(folder, name), content)
     write_json(storage.join(folder, METADATA), metadata)
+
+
+def remove(folder: str) -> None:
+    """Removes a checkpoint's own files, and then its folder if nothing else is in it."""
+    if not os.path.islink(folder):  # a link means that the user has moved it, to keep it
+        storage.remove_drafts(folder)
+        for name in FILES:  # metadata first, so a half-removed one never looks complete
+            storage.remove_file(storage.join(folder, name))
+        storage.remove_if_empty(folder)
 
 
 def load_model(url: str) -> KnowledgeClip:

@@ -15,8 +15,7 @@ from schemas.manifest import TRAINED_FACTS, TRAINED_IMAGES
 from schemas.seen_data import SeenData
 from schemas.versioned import encode_json, read_versioned, write_json
 from trainer.checkpoint import checkpoints
-from trainer.checkpoint.tensor_files import write_tensors
-from trainer.model.config import ModelConfig
+from trainer.checkpoint.hashed_files import write_file
 from trainer.model.knowledge_clip import KnowledgeClip
 
 FORMAT_VERSION = 2
@@ -29,23 +28,15 @@ FILES = (METADATA, WEIGHTS, OPEN_CLIP_CONFIG, TRAINED_IMAGES, TRAINED_FACTS)
 PENDING = "knowledge_clip_pending.json"
 
 
-class ExportMetadata(msgspec.Struct):
-    """The content of knowledge_clip.json. The fields are those of `CheckpointMetadata`."""
-
-    format_version: int
-    model: ModelConfig
-    tasks: list[str]
-    unlisted_data: list[str] = []
-    files: dict[str, str] = {}
-
-
 def is_export(url: str) -> bool:
     return storage.exists(storage.join(url, METADATA))
 
 
-def read_metadata(url: str) -> ExportMetadata:
+def read_metadata(url: str) -> checkpoints.ModelMetadata:
     """Reads knowledge_clip.json, and fills in what format 1 did not record."""
-    metadata = read_versioned(storage.join(url, METADATA), ExportMetadata, FORMAT_VERSION)
+    metadata = read_versioned(
+        storage.join(url, METADATA), checkpoints.ModelMetadata, FORMAT_VERSION
+    )
     if metadata.format_version == 1:
         metadata.unlisted_data = [
             checkpoints.UNKNOWN_DATA,
@@ -114,12 +105,19 @@ def write(
                 name: stack.enter_context(storage.atomic_write(storage.join(url, name)))
                 for name in FILES
             }
-            hashes = {WEIGHTS: write_tensors(str(drafts[WEIGHTS]), model.towers.clip.state_dict())}
+            hashes = {WEIGHTS: write_file(str(drafts[WEIGHTS]), model.towers.clip.state_dict())}
             for name, data in {OPEN_CLIP_CONFIG: settings, **seen.encode()}.items():
-                drafts[name].write_bytes(data)
-                hashes[name] = storage.sha256(str(drafts[name]))
-            metadata = ExportMetadata(FORMAT_VERSION, config, tasks, unlisted_data, hashes)
-            drafts[METADATA].write_bytes(encode_json(metadata))
-            new_hashes = [*hashes.values(), storage.sha256(str(drafts[METADATA]))]
-            write_json(storage.join(url, PENDING), [*_hashes(url).values(), *new_hashes])
+                hashes[name] = write_file(str(drafts[name]), data)
+            metadata = checkpoints.ModelMetadata(
+                format_version=FORMAT_VERSION,
+                model=config,
+                tasks=tasks,
+                unlisted_data=unlisted_data,
+                files=hashes,
+            )
+            metadata_hash = write_file(str(drafts[METADATA]), encode_json(metadata))
+            write_json(
+                storage.join(url, PENDING),
+                [*_hashes(url).values(), *hashes.values(), metadata_hash],
+            )
         storage.remove_file(storage.join(url, PENDING))

@@ -1,6 +1,5 @@
 """Loads a model and its training history, from a run, a checkpoint, an export or plain CLIP."""
 
-import hashlib
 import os
 from dataclasses import dataclass, field
 
@@ -14,12 +13,10 @@ from schemas.runtime.hashing import stable_hash
 from schemas.seen_data import SeenData
 from schemas.shard_reader import ShardReader
 from trainer.checkpoint import checkpoints, exports
-from trainer.checkpoint.tensor_files import check_hash, read_tensors
+from trainer.checkpoint.hashed_files import check_hash, read_bytes, read_tensors
 from trainer.config.model import BackboneConfig
 from trainer.model.backbones import PRESETS, check_start_unchanged, empty_clip, start_model
 from trainer.model.knowledge_clip import KnowledgeClip
-
-Metadata = checkpoints.CheckpointMetadata | exports.ExportMetadata
 
 
 @dataclass
@@ -30,7 +27,7 @@ class LoadedModel:
     name: str  # as tables and charts show it
     tasks: list[str] = field(default_factory=list)  # those that it was fine-tuned on
     seen: SeenData = field(default_factory=SeenData)  # the images and facts of all its runs
-    unlisted_data: list[str] = field(default_factory=list)  # see checkpoints.CheckpointMetadata
+    unlisted_data: list[str] = field(default_factory=list)  # see checkpoints.ModelMetadata
 
     @property
     def fine_tuning_status(self) -> str:
@@ -56,7 +53,7 @@ def load_with_history(
         return _load_clip(backbone, fusion or "full")
     backbone.check_use_with(url)
     if folder := _export_folder(url):
-        metadata: Metadata = exports.read_metadata(folder)
+        metadata = exports.read_metadata(folder)
         model = KnowledgeClip(metadata.model, empty_clip(metadata.model)).eval()
         model.towers.clip.load_state_dict(
             read_tensors(storage.join(folder, exports.WEIGHTS), metadata.files.get(exports.WEIGHTS))
@@ -129,20 +126,15 @@ def _export_folder(url: str) -> str | None:
     return url
 
 
-def _with_history(model: KnowledgeClip, name: str, folder: str, metadata: Metadata) -> LoadedModel:
+def _with_history(
+    model: KnowledgeClip, name: str, folder: str, metadata: checkpoints.ModelMetadata
+) -> LoadedModel:
     """Reads the images and facts that the model in `folder` was trained on."""
     # Earlier formats have no file of facts.
     files = [TRAINED_IMAGES, TRAINED_FACTS] if TRAINED_FACTS in metadata.files else [TRAINED_IMAGES]
-    contents = [_read_checked(storage.join(folder, f), metadata.files.get(f)) for f in files]
+    contents = [read_bytes(storage.join(folder, f), metadata.files.get(f)) for f in files]
     try:
         seen = SeenData.decode(*contents)
     except pa.ArrowInvalid as error:
         raise UserError(f"{folder}/{TRAINED_IMAGES} is damaged: {error}") from error
     return LoadedModel(model, name, metadata.tasks, seen, metadata.unlisted_data)
-
-
-def _read_checked(url: str, sha256: str | None) -> bytes:
-    require(storage.exists(url), f"{url} is missing.")
-    data = storage.read_bytes(url)
-    check_hash(url, hashlib.sha256(data).hexdigest(), sha256)
-    return data

@@ -10,9 +10,10 @@ To follow one training step, read these in order:
    all ranks, computes `Objective.losses` on the global batch, and backpropagates (GradCache).
 4. `step.TrainStep.__call__` clips the gradients and steps the AdamW of `optimizer`.
 5. `loop.train` passes the metrics to `metrics_logger`, and evaluates and saves when each is due.
+   `run.Run.save` writes the checkpoint, and prunes the older ones.
 
 The other modules serve those: `ranks` (torchrun and collectives), `device` (device and precision),
-`memory` (out-of-memory handling), `sampler` (the order of the data) and `jsonl_writer` (log files).
+`memory` (running out of it), `sampler` (the order of the data) and `messages` (about the data).
 
 The engine knows no loss by name. To add one, see the docstring of `trainer.pretraining`.
 """

@@ -5,14 +5,17 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from datetime import timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+from msgspec import DecodeError, json
 
 from schemas.errors import require
 from schemas.io import storage
+from schemas.io.outputs import foreign_file_error
 from schemas.runtime.console import progress, say
-from trainer.engine.jsonl_writer import JsonlWriter
 from trainer.engine.objective import Metrics, TrainSpec
 from trainer.engine.run import Run
 
@@ -34,10 +37,16 @@ class MetricsLogger(ExitStack):
         self._pending: dict[int, Metrics] = {}  # by step, since the last flush
         self._data_wait_seconds = 0.0  # since the last flush
         self._skipped_in_a_row = 0
-        self._writers: dict[str, JsonlWriter] = {}  # by file name
+        self._logs: dict[str, Path] = {}  # from each log's URL to the local file that is written
         self._tensorboard: Any = None
         if run.world.is_main:
-            run.folder.write_record()  # which marks the logs as this run's
+            run.write_record()  # which marks the logs as this run's
+            # An object store cannot append, so its logs are written to a temporary folder.
+            self._log_folder = (
+                storage.locate(run.config.output)[1]
+                if storage.is_local(run.config.output)
+                else self.enter_context(TemporaryDirectory())
+            )
             if run.config.runtime.tensorboard:
                 from torch.utils.tensorboard import SummaryWriter
 
@@ -90,8 +99,9 @@ class MetricsLogger(ExitStack):
 
     def upload(self) -> None:
         """Copies the logs to the output folder, if that is in an object store."""
-        for writer in self._writers.values():
-            writer.upload()
+        for url, path in self._logs.items():
+            if not storage.is_local(url):
+                storage.write_bytes(url, path.read_bytes())
 
     def _pending_rows(self) -> list[dict[str, Any]]:
         """Returns a log row for each recorded step. All values leave the device in one copy."""
@@ -111,13 +121,18 @@ class MetricsLogger(ExitStack):
         ]
 
     def _append(self, name: str, rows: list[dict[str, Any]]) -> None:
-        """Appends to a log, which is opened on first use. A new run keeps none of its old lines."""
-        if name not in self._writers:
-            self._writers[name] = JsonlWriter(
-                storage.join(self._run.config.output, name),
-                last_step=self._run.first_step if self._run.resumed_from else -1,
-            )
-        self._writers[name].append(rows)
+        """Appends each row to a log as a line of JSON, in which NaN and infinity become null.
+
+        The log is opened on first use. A run that was killed may have logged past its last
+        checkpoint, so those lines are dropped. A new run keeps none of the old lines.
+        """
+        url = storage.join(self._run.config.output, name)
+        if url not in self._logs:
+            self._logs[url] = Path(self._log_folder, name)
+            last_step = self._run.first_step if self._run.resumed_from else -1
+            storage.write_bytes(str(self._logs[url]), _read_log(url, last_step))
+        with storage.wrap_disk_full(self._logs[url]), self._logs[url].open("ab") as file:
+            file.writelines(json.format(json.encode(row), indent=0) + b"\n" for row in rows)
 
     def _add_scalars(self, group: str, step: int, row: dict[str, Any]) -> None:
         """Adds a row's numbers to TensorBoard. A nested dict becomes a subgroup."""
@@ -149,3 +164,16 @@ class MetricsLogger(ExitStack):
             f"the loss or its gradient was not finite for {self._skipped_in_a_row} steps in a row, "
             f"up to step {row['step']}. Start again with lower --tower-lr and --new-lr.",
         )
+
+
+def _read_log(url: str, last_step: int) -> bytes:
+    """Returns a log's lines up to `last_step`, without any that is half written."""
+    lines = storage.read_bytes(url).splitlines(keepends=True) if storage.exists(url) else []
+    try:
+        return b"".join(
+            line
+            for line in lines
+            if line.endswith(b"\n") and json.decode(line)["step"] <= last_step
+        )
+    except (DecodeError, ValueError, KeyError, TypeError):
+        raise foreign_file_error(url) from None

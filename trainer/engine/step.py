@@ -14,6 +14,7 @@ from trainer.engine.device import autocast
 from trainer.engine.objective import Features, Metrics, Objective
 from trainer.engine.optimizer import build_optimizer, freeze_towers, learning_rate_factor
 from trainer.engine.ranks import World
+from trainer.model.packed import compile_blocks
 
 
 class TrainStep:
@@ -31,10 +32,9 @@ class TrainStep:
         model = objective.model.train()
         model.fusion.drop_path = recipe.drop_path
         freeze_towers(model, recipe.freeze)
-        if runtime.recompute_activations:
-            model.recompute_activations()
+        model.towers.recompute = model.fusion.recompute = runtime.recompute_activations
         if runtime.compile:
-            model.compile_blocks()
+            compile_blocks(model)
         self.optimizer = build_optimizer(model, recipe)
         self._trainable = [weight for weight in model.parameters() if weight.requires_grad]
         self._ddp: Any = objective  # a single rank needs no wrapper

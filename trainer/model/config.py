@@ -29,13 +29,3 @@ class ModelConfig(Struct, frozen=True):
     @property
     def image_size(self) -> int:
         return self.clip["vision_cfg"]["image_size"]
-
-    @property
-    def image_tokens(self) -> int:
-        """The number of patches in an image. The class token is not counted."""
-        return (self.image_size // self.clip["vision_cfg"]["patch_size"]) ** 2
-
-    @property
-    def context_length(self) -> int:
-        """The most tokens in a text, with its start and end tokens."""
-        return self.clip["text_cfg"].get("context_length", 77)

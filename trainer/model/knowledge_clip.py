@@ -25,7 +25,6 @@ from torch import Tensor, nn
 from trainer.model.config import ModelConfig
 from trainer.model.feature_cache import FeatureCache
 from trainer.model.fusion import Fusion
-from trainer.model.packed import compile_blocks
 from trainer.model.packer import FusionInputs, ModelInputs, Packer, TowerInputs
 from trainer.model.towers import TowerFeatures, Towers
 
@@ -48,7 +47,9 @@ class KnowledgeClip(nn.Module):
     def __init__(self, config: ModelConfig, clip: open_clip.CLIP) -> None:
         super().__init__()
         self.config = config
-        self.packer = Packer(config.image_size, config.image_tokens, config.context_length)
+        self.packer = Packer(
+            config.image_size, math.prod(clip.visual.grid_size), clip.context_length
+        )
         width = config.fusion_width
         self.towers = Towers(config, clip)
         self.fusion = Fusion(config, self.towers.image_width, self.towers.text_width)
@@ -134,11 +135,3 @@ class KnowledgeClip(nn.Module):
         A clamp inside the loss would have no gradient at the cap, so the scale would stick there.
         """
         self.log_scale.clamp_(max=math.log(MAX_SCALE))
-
-    def recompute_activations(self) -> None:
-        """Turns on activation checkpointing for every Transformer block."""
-        self.towers.recompute = self.fusion.recompute = True
-
-    def compile_blocks(self) -> None:
-        """Turns on torch.compile for every Transformer block."""
-        compile_blocks(self)

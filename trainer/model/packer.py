@@ -73,8 +73,8 @@ class Packer:
     """Packs queries for one model. It holds no weights, so it is cheap to send to a worker."""
 
     image_size: int
-    image_tokens: int
-    context_length: int
+    image_tokens: int  # the patches of an image, without the class token
+    context_length: int  # the most tokens in a text, with its start and end tokens
 
     def pack(
         self, queries: Mapping[str, Sequence[Query]], r_names: Collection[str] = ()

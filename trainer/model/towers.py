@@ -26,7 +26,7 @@ class Towers(nn.Module):
     def __init__(self, config: ModelConfig, clip: open_clip.CLIP) -> None:
         super().__init__()
         self.clip = clip
-        self.recompute = False
+        self.recompute = False  # whether to use activation checkpointing
         clip.logit_scale.requires_grad_(False)  # the model learns a logit scale of its own
         self.image_width, self.text_width = len(clip.visual.proj), len(clip.text_projection)
         # No checkpoint holds these, so they are on the CPU even in a model on the meta device.

@@ -16,7 +16,7 @@ the embedding of the whole, and R is the hidden state at the relation. The loss 
     objective   runs the model on them (`forward`), and adds up the losses (`losses`)
     losses      has each loss as a plain function of tensors
 
-`held_out` scores the dev triplets during a run, and `preview` describes the data before it starts.
+`held_out` scores the dev triplets during a run.
 
 To add a loss called `foo`:
 

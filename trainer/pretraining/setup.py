@@ -1,23 +1,25 @@
 """Sets up a pre-training run from its flags: the data, the model, the teacher and the objective."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from functools import partial
 
 from schemas.errors import require
 from schemas.io import storage
-from schemas.manifest import TRAINED_FACTS
+from schemas.manifest import LONG_TEXTS, TRAINED_FACTS
 from schemas.relations import CAPTION_OF, reversed_phrase
 from schemas.shard_reader import ShardReader
 from trainer.checkpoint.loading import build_checksum
 from trainer.config.training import PretrainConfig
 from trainer.engine.loop import train
+from trainer.engine.messages import describe_fact, truncation_note
 from trainer.engine.objective import TrainSpec
 from trainer.engine.ranks import World, join_world
 from trainer.engine.run import Run
 from trainer.model.backbones import check_start_unchanged, starting_clip
 from trainer.model.knowledge_clip import KnowledgeClip
 from trainer.model.towers import Towers
-from trainer.pretraining import held_out, preview
+from trainer.pretraining import held_out
 from trainer.pretraining.collate import make_batch
 from trainer.pretraining.objective import Pretraining
 from trainer.pretraining.stream import Stream
@@ -59,7 +61,7 @@ def pretrain(config: PretrainConfig) -> None:
             loaded.unlisted_data = sorted({*loaded.unlisted_data, build_checksum(reader)})
 
         if world.is_main:
-            world.say("\n".join(preview.describe_data(reader, stream, model.packer)))
+            world.say("\n".join(_describe_data(reader, stream, model)))
         teacher = _load_teacher(model, config, world)
         dev_samples = held_out.dev_samples(reader, loaded.seen, in_shards) if world.is_main else {}
         spec = TrainSpec(
@@ -78,6 +80,37 @@ def _relation_classes(phrases: list[str], reverse: bool) -> list[str]:
     """Returns the classes of E2R: the shards' relations, and with `reverse` their inverses."""
     inverses = (reversed_phrase(phrase) for phrase in phrases if reverse and phrase != CAPTION_OF)
     return list(dict.fromkeys([*phrases, *inverses]))
+
+
+def _describe_data(reader: ShardReader, stream: Stream, model: KnowledgeClip) -> Iterator[str]:
+    """Yields lines that let the user check the data before the run starts.
+
+    They give each source's size, three triplets, the truncated texts and a batch's mix.
+    """
+    sizes = (
+        f"{report.counts.triplets - report.counts.dev - report.counts.test:,} of {source}"
+        for source, report in reader.manifest.sources.items()
+    )
+    yield f"Reading {reader.url}. Training triplets: {', '.join(sizes)}, such as:"
+    first_shard = next(
+        numbers for shard, numbers in reader.shards() if shard.kind in ("triplets", "pairs")
+    )
+    for _key, record in reader.read(first_shard[:3]):
+        yield f"  {describe_fact(record.value)}"
+    if LONG_TEXTS in reader.manifest.tables:
+        texts = reader.table(LONG_TEXTS).read()["text"].to_pylist()
+        if note := truncation_note(*model.packer.count_truncated(texts)):
+            yield note
+
+    per_batch = stream.per_batch
+    yield (
+        f"A batch is {per_batch['triplets']} graph triplets, {per_batch['pairs']} pairs "
+        f"and {per_batch['subgraphs']} subgraphs."
+    )
+    if not per_batch["pairs"]:
+        yield "The shards hold no pairs, so graph triplets fill the batch."
+    if not per_batch["triplets"]:
+        yield "The shards hold no graph, so pairs fill the batch."
 
 
 def _load_teacher(model: KnowledgeClip, config: PretrainConfig, world: World) -> Towers | None:

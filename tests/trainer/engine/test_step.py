@@ -14,6 +14,7 @@ from trainer.config.training import LossWeights, Recipe, RuntimeConfig
 from trainer.engine.loader import to_device
 from trainer.engine.ranks import World
 from trainer.engine.step import TrainStep
+from trainer.model.packed import compile_blocks
 from trainer.pretraining.collate import make_batch
 from trainer.pretraining.objective import Pretraining
 from trainer.pretraining.stream import Stream
@@ -178,7 +179,7 @@ def test_compiled_blocks_give_the_same_gradients_with_no_graph_for_each_size(
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
     model, train_step, batches = set_up(shards, drop_path=drop_path)
     plain, plain_step, _ = set_up(shards, drop_path=drop_path)
-    model.compile_blocks()
+    compile_blocks(model)
     for step in range(4):
         for side in (train_step, plain_step):
             side.backward(step, [batches(step)])

@@ -23,8 +23,7 @@ from trainer.model.queries import Query
 @given(QUERIES, st.booleans(), st.sampled_from(["full", "small"]))
 def test_packed_equals_padded_in_values_and_gradients(queries, recompute, fusion):
     model = perturbed_model(fusion=fusion)
-    if recompute:
-        model.recompute_activations()
+    model.towers.recompute = model.fusion.recompute = recompute
     outputs = model(model.packer.pack({"y": queries, "r": queries}, r_names=["r"]))
     packed = torch.cat([outputs["y"], outputs["r"]], 1)
     direction = torch.randn_like(packed)

@@ -1,5 +1,6 @@
-"""Reads and writes safetensors files, at a path or a URL, with a check of their SHA-256."""
+"""Reads and writes a model's files, at a path or a URL, with a check of their SHA-256."""
 
+import hashlib
 import tempfile
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -12,17 +13,28 @@ from schemas.errors import UserError, require
 from schemas.io import storage
 
 
-def write_tensors(url: str, tensors: Mapping[str, Tensor]) -> str:
-    """Writes the tensors atomically, and returns the file's SHA-256."""
+def write_file(url: str, content: bytes | Mapping[str, Tensor]) -> str:
+    """Writes bytes, or tensors as safetensors, atomically. Returns the file's SHA-256."""
     with storage.atomic_write(url) as draft:
-        draft.touch()
-        default_mode = draft.stat().st_mode
-        try:
-            save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, draft)
-        except SafetensorError as error:
-            raise UserError(f"{url} cannot be written: {error}") from error
-        draft.chmod(default_mode)  # safetensors makes its files readable by their owner alone
+        if isinstance(content, bytes):
+            draft.write_bytes(content)
+        else:
+            draft.touch()
+            default_mode = draft.stat().st_mode
+            try:
+                save_file({name: tensor.contiguous() for name, tensor in content.items()}, draft)
+            except SafetensorError as error:
+                raise UserError(f"{url} cannot be written: {error}") from error
+            draft.chmod(default_mode)  # safetensors makes its files readable by their owner alone
         return storage.sha256(str(draft))
+
+
+def read_bytes(url: str, sha256: str | None) -> bytes:
+    """Reads a whole file, and checks it against `sha256` if that is given."""
+    require(storage.exists(url), f"{url} is missing.")
+    data = storage.read_bytes(url)
+    check_hash(url, hashlib.sha256(data).hexdigest(), sha256)
+    return data
 
 
 def read_tensors(url: str, sha256: str | None = None) -> dict[str, Tensor]:
