@@ -1,6 +1,7 @@
 """Keeps a run within its device's memory, and says what to change when it does not fit."""
 
 import os
+import re
 import resource
 import sys
 from collections.abc import Iterator
@@ -17,6 +18,9 @@ from trainer.engine.ranks import World
 LARGE_MODEL_PARAMETERS = 400e6
 SMALL_DEVICE_BYTES = 36 * 2**30
 SMALL_MICRO_BATCH = 8
+# On a CPU a failed allocation is a plain RuntimeError, from torch's allocator or from oneDNN.
+# oneDNN's "could not create a primitive descriptor" is another fault: an unsupported operation.
+CPU_OUT_OF_MEMORY = re.compile(r"can't allocate memory|could not create a primitive(?! descriptor)")
 
 
 def capacity(world: World) -> int:
@@ -49,8 +53,8 @@ def report_out_of_memory(world: World) -> Iterator[None]:
                 _limit_allocations(capacity(world), stack)
             yield
     except (RuntimeError, MemoryError) as error:
-        on_cpu = isinstance(error, MemoryError) or "can't allocate memory" in str(error)
-        if not (on_cpu or isinstance(error, torch.OutOfMemoryError)):
+        is_memory_error = isinstance(error, MemoryError | torch.OutOfMemoryError)
+        if not (is_memory_error or CPU_OUT_OF_MEMORY.search(str(error))):
             raise
         raise UserError(
             "out of memory. Lower --micro-batch-size, which leaves the gradients as they are, "

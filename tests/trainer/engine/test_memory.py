@@ -40,6 +40,18 @@ def test_an_allocation_beyond_the_capacity_fails_and_the_limit_is_lifted(monkeyp
     assert process.rlimit(psutil.RLIMIT_DATA) == limit
 
 
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("could not create a primitive", UserError),
+        ("could not create a primitive descriptor for the matmul primitive", RuntimeError),
+    ],
+)
+def test_only_onednns_failure_to_allocate_counts_as_out_of_memory(message, expected):
+    with pytest.raises(expected), memory.report_out_of_memory(World(torch.device("cpu"))):
+        raise RuntimeError(message)
+
+
 @pytest.mark.slow
 @linux_only
 def test_a_run_that_is_out_of_memory_names_the_flag(shards, tmp_path):
