@@ -36,7 +36,8 @@ class BackboneConfig:
         """
         if checkpoint:
             self.check_use_with(checkpoint)
-        return {} if checkpoint else {"backbone": self.name, "pretrained": self.weights}
+            return {}
+        return {"backbone": self.name, "pretrained": self.weights}
 
     def check_use_with(self, checkpoint: str) -> None:
         """Raises a UserError if --pretrained was given as well as a checkpoint."""

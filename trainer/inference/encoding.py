@@ -78,24 +78,26 @@ def _order_for_reuse(packer: Packer, queries: Sequence[Query]) -> list[Query]:
 
 def _plan_batches(packer: Packer, queries: list[Query], tokens_per_batch: int) -> list[_Batch]:
     """Cuts the queries into batches, and finds the first and the last batch of each part."""
-    batches = []
-    latest_batch: dict[Part, _Batch] = {}
+    batch_rows = []
     start = tokens = 0
     for stop, query in enumerate(queries, 1):
         tokens += sum(map(packer.length, query.parts))
-        if tokens < tokens_per_batch and stop < len(queries):
-            continue
-        parts = packer.parts_of({"all": queries[start:stop]})
-        batch = _Batch(slice(start, stop), parts, first_used=[], last_used=set(parts))
-        for part in parts:
-            if part in latest_batch:
-                latest_batch[part].last_used.remove(part)
-            else:
-                batch.first_used.append(part)
-            latest_batch[part] = batch
-        batches.append(batch)
-        start, tokens = stop, 0
-    return batches
+        if tokens >= tokens_per_batch or stop == len(queries):
+            batch_rows.append(slice(start, stop))
+            start, tokens = stop, 0
+    batch_parts = [packer.parts_of({"all": queries[rows]}) for rows in batch_rows]
+    # In both of these, a later entry for a part overwrites an earlier one.
+    last_batch = {part: n for n, parts in enumerate(batch_parts) for part in parts}
+    first_batch = {part: n for n in reversed(range(len(batch_parts))) for part in batch_parts[n]}
+    return [
+        _Batch(
+            rows,
+            parts,
+            first_used=[part for part in parts if first_batch[part] == n],
+            last_used={part for part in parts if last_batch[part] == n},
+        )
+        for n, (rows, parts) in enumerate(zip(batch_rows, batch_parts, strict=True))
+    ]
 
 
 def _encode_in_batches(

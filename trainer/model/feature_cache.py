@@ -4,21 +4,11 @@ import math
 from collections.abc import Collection, Hashable, Sequence
 from functools import partial
 from hashlib import blake2b
-from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from trainer.model.packer import TowerInputs, pack_tokens
 from trainer.model.towers import TowerFeatures, Towers
-
-
-class _Entry(NamedTuple):
-    """The towers' outputs for one image or text."""
-
-    embedding: Tensor  # [embed_dim]
-    tokens: Tensor  # [tokens, the tower's width]
-    is_image: bool
 
 
 class FeatureCache:
@@ -34,7 +24,7 @@ class FeatureCache:
     def __init__(self, towers: Towers, limit: float = math.inf, keep_tokens: bool = True) -> None:
         self._run_towers = partial(towers, keep_tokens=keep_tokens)
         self._bytes_left = limit
-        self._entries: dict[Hashable, _Entry] = {}
+        self._entries: dict[Hashable, TowerFeatures] = {}  # each of one image or text
 
     def __call__(self, inputs: TowerInputs) -> TowerFeatures:
         """Returns `towers(inputs)`. Images are looked up by their pixels, and texts by tokens."""
@@ -66,27 +56,28 @@ class FeatureCache:
             return new
         new_entries = dict(zip(new_keys, _split(new, new_inputs), strict=True))
         entries = [new_entries.get(key) or self._entries[key] for key in keys]
-        for key, (embedding, tokens, is_image) in new_entries.items():
+        for key, entry in new_entries.items():
             if self._bytes_left > 0 and key not in evict:
                 # Copies, because a view would keep its whole batch in memory.
-                self._entries[key] = _Entry(embedding.clone(), tokens.clone(), is_image)
-                self._bytes_left -= embedding.nbytes + tokens.nbytes
+                self._entries[key] = TowerFeatures(*(tensor.clone() for tensor in entry))
+                self._bytes_left -= sum(tensor.nbytes for tensor in entry)
         for key in evict:
             self._entries.pop(key, None)
-        return TowerFeatures(
-            torch.stack([entry.embedding for entry in entries]),
-            # An empty slice gives the result its width, if the batch has no image or no text.
-            torch.cat([new.image_tokens[:0], *(e.tokens for e in entries if e.is_image)]),
-            torch.cat([new.text_tokens[:0], *(e.tokens for e in entries if not e.is_image)]),
-        )
+        return TowerFeatures(*map(torch.cat, zip(*entries, strict=True)))
 
 
-def _split(features: TowerFeatures, inputs: TowerInputs) -> list[_Entry]:
+def _split(features: TowerFeatures, inputs: TowerInputs) -> list[TowerFeatures]:
     """Splits a batch's features into views, one for each image and text.
 
-    If the towers kept no tokens, each entry's tokens are empty.
+    An entry has no tokens of the other modality, and none at all if the towers kept none.
     """
     images = features.image_tokens.tensor_split(len(inputs.images)) if len(inputs.images) else ()
     *texts, _ = features.text_tokens.tensor_split(inputs.packing.lengths().cumsum().tolist())
-    is_image = [True] * len(images) + [False] * len(texts)
-    return list(map(_Entry, features.embeddings, [*images, *texts], is_image))
+    tokens = [
+        *((image, features.text_tokens[:0]) for image in images),
+        *((features.image_tokens[:0], text) for text in texts),
+    ]
+    return [
+        TowerFeatures(embedding[None], image_tokens, text_tokens)
+        for embedding, (image_tokens, text_tokens) in zip(features.embeddings, tokens, strict=True)
+    ]
