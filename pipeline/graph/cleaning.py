@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from pipeline.graph.splits import TRAIN, NumberedEntities
+from pipeline.graph.splits import TRAIN
 from pipeline.planning.tasks import PlanContext
 from schemas.runtime.hashing import hash_each, mix, stable_hash
 
@@ -10,13 +10,14 @@ from schemas.runtime.hashing import hash_each, mix, stable_hash
 EDGE_SCHEMA = {"head": pl.String, "relation": pl.String, "tail": pl.String, "weight": pl.Float64}
 
 
-def clean_edges(edges: pl.DataFrame, context: PlanContext) -> tuple[pl.DataFrame, NumberedEntities]:
+def clean_edges(edges: pl.DataFrame, context: PlanContext) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Drops self-loops and repeated edges, numbers the entities, and applies --limit.
 
-    `edges` has the columns of EDGE_SCHEMA. The result also has `head_number` and `tail_number`,
-    which are positions in the returned `NumberedEntities`, and `draw`, a hash of the seed
-    and the edge. It is sorted by `draw`, so it is shuffled in a way that does not depend on the
-    order of the input.
+    `edges` has the columns of EDGE_SCHEMA. Returns two tables:
+
+    - The edges, which also have `head_number`, `tail_number` and `draw`, a hash of the seed and the
+      edge. They are sorted by `draw`, a shuffle that does not depend on the order of the input.
+    - The entities, sorted by `name`, with their `number` and a `hash` of the seed and the name.
 
     If `edges` has a `split` column, the user supplied the split. Then loops and repeats are kept,
     since published scores count those rows.
@@ -47,7 +48,7 @@ def clean_edges(edges: pl.DataFrame, context: PlanContext) -> tuple[pl.DataFrame
 
     kept = shuffled[: context.settings.limit]
     context.stats.leave_out("over_limit", len(shuffled) - len(kept))
-    return kept, NumberedEntities(entities["name"], entity_hashes)
+    return kept, entities.with_columns(hash=entity_hashes)
 
 
 def without_entities(edges: pl.DataFrame, names: list[str], context: PlanContext) -> pl.DataFrame:

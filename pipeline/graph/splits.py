@@ -6,7 +6,6 @@ entity here, and all edges between two entities, in either direction, fall into 
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -27,13 +26,6 @@ TRAIN, DEV, TEST = range(len(SPLITS))  # the values of a `split` column: positio
 READING_THREADS = 8
 
 
-class NumberedEntities(NamedTuple):
-    """A graph's entities. An entity's number is its position here."""
-
-    names: pl.Series  # sorted
-    hashes: Hashes  # of the seed and the name
-
-
 def assign_splits(hashes: Hashes, held_out_share: float) -> NDArray[np.intp]:
     """Returns TRAIN, DEV or TEST for each hash. Dev and test each get half of the share."""
     uniform = hashes / 2.0**64
@@ -42,12 +34,12 @@ def assign_splits(hashes: Hashes, held_out_share: float) -> NDArray[np.intp]:
 
 def with_split(
     edges: pl.DataFrame,
-    nodes: NumberedEntities,
+    nodes: pl.DataFrame,
     texts: pl.DataFrame,
     image_digests: Mapping[str, int | ImageId],
     context: PlanContext,
 ) -> pl.DataFrame:
-    """Adds the column `split` to the result of `clean_edges`.
+    """Adds the column `split` to the edges. They and `nodes` come from `clean_edges`.
 
     `texts` has a row (name, text) for each text of each entity, and `image_digests` maps a name to
     a hash of its image. An edge between two entities that count as one always goes to training,
@@ -59,8 +51,8 @@ def with_split(
             f"{sum(group_sizes):,} entities share a text or an image with another, so the split "
             f"takes them as {len(group_sizes):,}. The largest group has {max(group_sizes):,}."
         )
-    labelled = nodes.names.search_sorted(pl.Series(list(labels), dtype=pl.String)).to_numpy()
-    hashes = nodes.hashes.copy()
+    labelled = nodes["name"].search_sorted(pl.Series(list(labels), dtype=pl.String)).to_numpy()
+    hashes = nodes["hash"].to_numpy().copy()
     hashes[labelled] = hash_each(labels.values(), context.settings.seed)
     heads, tails = hashes[edges["head_number"].to_numpy()], hashes[edges["tail_number"].to_numpy()]
     splits = assign_splits(pair_hashes(heads, tails), context.settings.held_out)

@@ -2,10 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from math import ceil
-from typing import NamedTuple
 
 import polars as pl
 from msgspec import msgpack, structs
@@ -14,11 +12,12 @@ from pipeline.graph.splits import TRAIN
 from pipeline.graph.subgraphs import Adjacency
 from pipeline.planning.source_stats import SourceStats
 from pipeline.planning.tasks import (
+    Plan,
     PlanContext,
     ShardTask,
     StoredImage,
     TaskContext,
-    divide_into_tasks,
+    divide_evenly,
 )
 from schemas.io.files import File
 from schemas.io.images import BadImage
@@ -40,14 +39,6 @@ IMAGES_PER_RECORD = {"triplets": 2, "held_out": 2, "subgraphs": 8}  # roughly, b
 TEXT_SHARD_FACTOR = 10  # without images, a shard holds this many times --images-per-shard records
 
 
-class GraphWork(NamedTuple):
-    """The input of one task."""
-
-    group: str  # triplets, held_out or subgraphs
-    packed_values: bytes  # its Triplets or Subgraphs as MessagePack: pickle is far slower
-    images: dict[str, File]  # by entity id
-
-
 def plan_graph(
     source: str,
     edges: pl.DataFrame,
@@ -55,8 +46,8 @@ def plan_graph(
     make_entity: Callable[[str], Entity],
     images: Mapping[str, File],
     context: PlanContext,
-) -> Iterator[ShardTask]:
-    """Yields the tasks that store a graph's triplets and subgraphs.
+) -> Plan:
+    """Returns the tasks that store a graph's triplets and subgraphs.
 
     Args:
         source: The name that the records carry.
@@ -79,9 +70,11 @@ def plan_graph(
     held_out = [triplet for triplet in triplets if triplet.split != "train"]
     count = ceil(len(training) / context.settings.triplets_per_subgraph)
     subgraphs = _subgraphs(source, edges.filter(split=TRAIN), entity, count, context.settings.seed)
-    yield from _plan_group("triplets", training, images, context)
-    yield from _plan_group("held_out", held_out, images, context)
-    yield from _plan_group("subgraphs", list(subgraphs), images, context)
+    return {
+        "triplets": list(_plan_group("triplets", training, images, context)),
+        "held_out": list(_plan_group("held_out", held_out, images, context)),
+        "subgraphs": list(_plan_group("subgraphs", list(subgraphs), images, context)),
+    }
 
 
 def _plan_group(
@@ -96,11 +89,11 @@ def _plan_group(
 
     shard_size = context.settings.images_per_shard
     per_task = shard_size // IMAGES_PER_RECORD[group] if images else shard_size * TEXT_SHARD_FACTOR
-    for task in divide_into_tasks(group, _produce, values, per_task):  # type: ignore[arg-type]
-        task_images = {id: images[id] for id in sorted(_ids_with_images(task.work, images))}
-        work = GraphWork(group, msgpack.encode(task.work), task_images)
-        context.expect(0, 0, len(work.packed_values))
-        yield replace(task, work=work)
+    for part in divide_evenly(values, per_task):
+        task_images = {id: images[id] for id in sorted(_ids_with_images(part, images))}
+        packed_values = msgpack.encode(part)  # pickle is far slower
+        context.expect(0, 0, len(packed_values))
+        yield partial(_produce, group, packed_values, task_images)
 
 
 def _ids_with_images(values: Iterable[RecordValue], images: Mapping[str, File]) -> list[str]:
@@ -163,28 +156,30 @@ def _subgraphs(
         yield Subgraph(source, tuple(map(entity, names)), tuple(stored_edges))
 
 
-def _produce(work: GraphWork, context: TaskContext) -> Iterator[Record]:
+def _produce(
+    group: str, packed_values: bytes, images: Mapping[str, File], context: TaskContext
+) -> Iterator[Record]:
     """Runs on a worker: encodes each of the task's images once, and returns its records."""
     values = msgpack.decode(
-        work.packed_values, type=list[Subgraph] if work.group == "subgraphs" else list[Triplet]
+        packed_values, type=list[Subgraph] if group == "subgraphs" else list[Triplet]
     )
-    if not work.images:
+    if not images:
         return (Record(value, {}) for value in values)
 
     results = dict(
         context.parallel_map(
-            lambda id: context.encode_image_file(work.images[id], with_digest=True), work.images
+            lambda id: context.encode_image_file(images[id], with_digest=True), images
         )
     )
     stored = {id: result for id, result in results.items() if isinstance(result, StoredImage)}
     errors = {id: str(result) for id, result in results.items() if isinstance(result, BadImage)}
-    if work.group != "held_out":
+    if group != "held_out":
         context.stats.trained_images += [image.id for image in stored.values()]
     jpegs = {id: image.jpeg for id, image in stored.items()}
     digests = {id: image.pixel_digest or 0 for id, image in stored.items()}
     return (
         graph_record(value, jpegs, digests)
-        for value in _without_bad_images(values, errors, work.images, context.stats)
+        for value in _without_bad_images(values, errors, images, context.stats)
     )
 
 

@@ -18,14 +18,12 @@ from pipeline.output.build_folder import RESULTS, TASK_LIST, BuildFolder
 from pipeline.output.shard_writer import ShardWriter
 from pipeline.output.task_result import TaskResult
 from pipeline.planning.exclusions import Exclusions
-from pipeline.planning.inputs import SourceInputs
 from pipeline.planning.source_stats import SourceStats
 from pipeline.planning.tasks import PlanContext, TaskContext
 from pipeline.sources import source_module
 from schemas.io import storage
 from schemas.io.files import File, printable
 from schemas.manifest import Manifest, Shard
-from schemas.runtime.hashing import stable_hash
 from schemas.versioned import write_json
 
 
@@ -77,39 +75,36 @@ class TaskList(NamedTuple):
     input_report: list[str]  # lines that tell the user how the input was understood
 
 
-def locate_source(job: Job, source: str) -> tuple[SourceInputs, Sequence[File | None]]:
-    """Returns a source's inputs and its annotation files, having checked how each file starts.
+def locate_source(job: Job, source: str) -> tuple[PlanContext, Sequence[File | None]]:
+    """Returns a source's context and its annotation files, having checked how each file starts.
 
     This is quick, so the launcher also calls it before it sends a job to a cluster.
     """
     scratch_url = job.output.scratch("inputs", source)
-    inputs = SourceInputs(job.input, job.own_graph, job.excluded, scratch_url)
-    files = source_module(source).locate(inputs)
+    context = PlanContext(job.input, job.own_graph, job.excluded, job.settings, scratch_url)
+    files = source_module(source).locate(context)
     for file in filter(None, files):
         file.check_not_web_page()
-    return inputs, files
+    return context, files
 
 
 def plan_source(job: Job, source: str) -> tuple[list[PlannedTask], TaskResult]:
     """Reads a source's annotations. Returns its tasks, and the row counts of the plan itself."""
     with job.output.recording_errors():
-        inputs, files = locate_source(job, source)
-        context = PlanContext(inputs, job.settings, SourceStats(), inputs.scratch_url)
-        tasks = list(source_module(source).plan(context, files))
+        context, files = locate_source(job, source)
+        plan = source_module(source).plan(context, files)
         context.stats.check_rejects(source, job.max_rejected)
-        if not tasks:
+        if not any(plan.values()):
             raise summary.nothing_kept(source, context.stats)
-        digest = stable_hash(version("knowledge-clip"), job.settings, inputs.fingerprint)
-        fingerprint = f"{digest} {job.output.is_staged}"
-        report = [
-            printable(f"{source}: {line}") for line in inputs.input_report() + context.input_report
-        ]
+        fingerprint = f"{version('knowledge-clip')} {context.fingerprint()} {job.output.is_staged}"
+        report = [printable(f"{source}: {line}") for line in context.full_report()]
         result = TaskResult(source, context.stats, fingerprint, input_report=report)
         job.output.save_result(source, result)
-    task_bytes = context.expected_bytes / len(tasks)
+    task_bytes = context.expected_bytes / sum(map(len, plan.values()))
     planned = [
-        PlannedTask(source, task.group, task.number, fingerprint, task_bytes, pickle.dumps(task))
-        for task in tasks
+        PlannedTask(source, group, number, fingerprint, task_bytes, pickle.dumps(task))
+        for group, tasks in plan.items()
+        for number, task in enumerate(tasks)
     ]
     return planned, result
 
@@ -148,7 +143,7 @@ def encode_task(job: Job, task: PlannedTask) -> ShardWriter | None:
         result = TaskResult(task.source, context.stats, task.fingerprint)
         writer = ShardWriter(result, task.number, job.settings.seed)
         shard_task = pickle.loads(task.pickled)
-        writer.encode(shard_task.produce(shard_task.work, context))
+        writer.encode(shard_task(context))
         return writer
 
 

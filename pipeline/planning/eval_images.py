@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import Raw, Struct
 
-from pipeline.planning.inputs import SourceInputs
+from pipeline.planning.tasks import PlanContext
 from schemas.image_ids import ImageId
 from schemas.io.files import parse_item
 from schemas.io.folders import Folder
@@ -32,8 +32,8 @@ class EvalImageFilter:
     --input's coco/ folder, so it knows only as much as those tell; `overlap_notes` names the gaps.
     """
 
-    def __init__(self, inputs: SourceInputs) -> None:
-        folder = inputs["coco"]
+    def __init__(self, context: PlanContext) -> None:
+        folder = context.folder("coco")
         self._val2017 = _coco_ids(folder, "val2017")
         self._val2014 = _coco_ids(folder, "val2014")
         self._karpathy = folder.find(COCO_FILE)
@@ -46,7 +46,7 @@ class EvalImageFilter:
                     self._val2014.add(image.number)
                 if image.split in ("val", "test"):
                     coco_reasons[image.number] = f"karpathy_{image.split}"
-        excluded = [*inputs.excluded.ids, *_excluded_coco_duplicates(inputs)]
+        excluded = [*context.excluded.ids, *_excluded_coco_duplicates(context)]
         self._reasons = dict.fromkeys(excluded, "excluded")
         self._reasons |= {("coco", number): reason for number, reason in coco_reasons.items()}
 
@@ -80,10 +80,10 @@ def _coco_ids(folder: Folder, part: str) -> set[int]:
     return {number for number in numbers if number is not None}
 
 
-def _excluded_coco_duplicates(inputs: SourceInputs) -> list[ImageId]:
+def _excluded_coco_duplicates(context: PlanContext) -> list[ImageId]:
     """Returns the COCO ids of excluded Visual Genome images, which must not return as COCO's."""
-    excluded = {id for collection, id in inputs.excluded.ids if collection == "visual_genome"}
-    file = inputs["visual_genome"].find(r"image_data\.json") if excluded else None
+    excluded = {id for collection, id in context.excluded.ids if collection == "visual_genome"}
+    file = context.folder("visual_genome").find(r"image_data\.json") if excluded else None
     if file is None:
         return []
     images = (parse_item(raw, _ImageEntry) for raw in file.read_json(list[Raw]))

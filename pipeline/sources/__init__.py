@@ -5,18 +5,19 @@ To add a source called `mine`:
 1. Copy coco.py to mine.py. It is the example for image-text pairs. For a knowledge graph, copy
    conceptnet.py, which leaves cleaning, the split and the tasks to pipeline/graph/. (A graph that
    fits into tables needs no code at all: see docs/own-graph.md.)
-2. Write `locate(inputs)`. It returns the annotation files in `inputs["mine"]`, which is the folder
+2. Write `locate(context)`. It returns the annotation files in `context.folder("mine")`, which is
    mine/ under --input, or raises a UserError that says what is missing. It must be quick, since it
    also runs before a job is sent to a cluster.
-3. Write `plan(context, located)`. It reads the annotations, but no images, and returns ShardTasks
-   of about one shard each; `divide_into_tasks` makes them from a list. Give `context.expect` the
-   numbers of records and images, and `context.preview` a few examples to show the user.
-4. Write the function that each task runs on a worker (`_produce` in coco.py). It encodes the images
-   and yields Records (schemas/records.py). Tasks are pickled, so define it at the top level.
+3. Write `plan(context, located)`. It reads the annotations, but no images, and returns a Plan: its
+   tasks, of about one shard each. `plan_pairs` makes one from a list of images with captions, and
+   `plan_graph` from a table of edges. Give `context.preview` a few examples to show the user.
+4. If neither fits, write the function that each task runs on a worker (`_produce` in cc3m.py). It
+   encodes the images and yields Records (schemas/records.py). Tasks are pickled, so define it at
+   the top level. Give `context.expect` the numbers of records and images, and add the ids of
+   training images to `stats.trained_images`, so that evaluation can leave them out.
 5. Account for every input row. Add it to `stats.read`, and then store it, call `stats.leave_out`
-   (a valid row that is not selected) or call `stats.reject` (a faulty row). Add the ids of training
-   images to `stats.trained_images`, so that evaluation can leave them out. Make random choices with
-   `stable_hash(settings.seed, ...)`, so that every runner writes the same bytes.
+   (a valid row that is not selected) or call `stats.reject` (a faulty row). Make random choices
+   with `stable_hash(settings.seed, ...)`, so that every runner writes the same bytes.
 6. Add "mine" to `Source` below. Its own flags are fields of `Settings` in pipeline/config.py. List
    it in `SOURCES_OF_FLAG` in pipeline/build.py under each flag that it obeys, such as --exclude.
    If --exclude can name its images by path, add it to `SOURCES_WITH_FILE_NAMES` in

@@ -7,6 +7,7 @@ over them: it estimates their numbers of samples from their sizes.
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import groupby, islice
 from shlex import quote
 from typing import NamedTuple
@@ -15,9 +16,8 @@ import pyarrow.parquet as pq
 from msgspec import Raw, Struct
 
 from pipeline.planning.exclusions import Exclusions
-from pipeline.planning.inputs import SourceInputs
 from pipeline.planning.source_stats import SourceStats
-from pipeline.planning.tasks import PlanContext, ShardTask, TaskContext
+from pipeline.planning.tasks import Plan, PlanContext, ShardTask, TaskContext
 from schemas.errors import UserError, require
 from schemas.io.files import File, parse_item
 from schemas.io.folders import Folder
@@ -43,26 +43,17 @@ class SampleJson(Struct):
     caption: str | None = None
 
 
-class ShardWork(NamedTuple):
-    """The input of one task."""
-
-    name: str  # of the input shard
-    files: list[File]  # one tar, one Parquet file, or the files of one folder
-    max_samples: int | None
-    excluded: Exclusions
-
-
-def locate(inputs: SourceInputs) -> list[File]:
+def locate(context: PlanContext) -> list[File]:
     """Returns the first tar or Parquet file, if any, having checked that there is training data."""
-    shards = _input_shards(inputs["cc3m"])
+    shards = _input_shards(context.folder("cc3m"))
     if all(map(VALIDATION_NAME.search, shards)):
-        raise UserError(_download_advice(inputs["cc3m"]))
+        raise UserError(_download_advice(context.folder("cc3m")))
     return [files[0] for name, files in shards.items() if files[0].name.startswith(f"{name}.")][:1]
 
 
-def plan(context: PlanContext, _located: list[File]) -> Iterator[ShardTask]:
-    """Yields one task for each input shard of training data, until --limit is reached."""
-    shards = _input_shards(context.inputs["cc3m"])
+def plan(context: PlanContext, _located: list[File]) -> Plan:
+    """Plans one task for each input shard of training data, until --limit is reached."""
+    shards = _input_shards(context.folder("cc3m"))
     names = [name for name in sorted(shards) if not VALIDATION_NAME.search(name)]
     if skipped := len(shards) - len(names):
         context.stats.notes.append(f"Not read, being validation data: {skipped:,} input shards.")
@@ -73,21 +64,18 @@ def plan(context: PlanContext, _located: list[File]) -> Iterator[ShardTask]:
     )
 
     remaining = context.settings.limit
-    for number, name in enumerate(names):
+    tasks: list[ShardTask] = []
+    for name in names:
         samples = max(1, round(sum(file.size for file in shards[name]) / bytes_per_sample))
         if remaining is not None:
             samples = min(samples, remaining)
             remaining -= samples
         context.expect(samples, samples)
-        work = ShardWork(
-            name,
-            shards[name],
-            max_samples=None if remaining is None else samples,
-            excluded=context.inputs.excluded,
-        )
-        yield ShardTask("pairs", number, _produce, work)
+        max_samples = None if remaining is None else samples
+        tasks.append(partial(_produce, name, shards[name], max_samples, context.excluded))
         if remaining == 0:
             break
+    return {"pairs": tasks}
 
 
 def _describe(sample: RawPair) -> str:
@@ -164,27 +152,33 @@ def _download_advice(folder: Folder) -> str:
     )
 
 
-def _produce(work: ShardWork, context: TaskContext) -> Iterator[Record]:
+def _produce(
+    name: str,
+    files: list[File],
+    max_samples: int | None,
+    excluded: Exclusions,
+    context: TaskContext,
+) -> Iterator[Record]:
     """Runs on a worker: yields a record for each usable sample of one input shard."""
-    samples = islice(_read_samples(work.name, work.files, context.stats), work.max_samples)
+    samples = islice(_read_samples(name, files, context.stats), max_samples)
     for sample, stored in context.parallel_map(
         lambda pair: context.encode_image_file(pair.image), samples
     ):
         context.stats.read += 1
         # --exclude may name the image by any extension: a Parquet row has no file name.
-        spellings = (File(f"{work.name}/{sample.key}.{ext}", url="") for ext in IMAGE_EXTENSIONS)
-        if work.excluded.paths and any(map(work.excluded.covers, spellings)):
+        spellings = (File(f"{name}/{sample.key}.{ext}", url="") for ext in IMAGE_EXTENSIONS)
+        if excluded.paths and any(map(excluded.covers, spellings)):
             context.stats.leave_out("excluded")
         elif isinstance(stored, BadImage):
             context.stats.reject(sample.file_name, sample.key, str(stored))
         elif caption := context.stats.clean_caption(sample.caption, sample.file_name, sample.key):
-            image_id = f"{work.name.replace('/', ':', 1)}/{sample.key}"  # cc3m:00000/000000007
+            image_id = f"{name.replace('/', ':', 1)}/{sample.key}"  # cc3m:00000/000000007
             context.stats.trained_images.append(stored.id)
             yield pair_record("cc3m", image_id, stored.jpeg, (caption,))
 
 
 def _read_samples(name: str, files: list[File], stats: SourceStats) -> Iterator[RawPair]:
-    """Returns the samples of an input shard in any of the three forms."""
+    """Returns the samples of an input shard: one tar, one Parquet file, or a folder's files."""
     if files[0].name.lower().endswith(".parquet"):
         return _parquet_samples(files[0], stats)
     if files[0].name.lower().endswith(".tar"):

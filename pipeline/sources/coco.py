@@ -5,23 +5,24 @@ This is the source to copy for a new data set: see pipeline/sources/__init__.py.
 """
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from msgspec import Raw, Struct
 
 from pipeline.planning.eval_images import EvalImageFilter
-from pipeline.planning.inputs import SourceInputs
 from pipeline.planning.source_stats import SourceStats
-from pipeline.planning.tasks import PlanContext, ShardTask, TaskContext, divide_into_tasks
+from pipeline.planning.tasks import (
+    CaptionedImage,
+    Plan,
+    PlanContext,
+    plan_pairs,
+)
 from schemas.errors import require
-from schemas.image_ids import ImageId, ids_of
+from schemas.image_ids import ids_of
 from schemas.io.files import File, parse_item
 from schemas.io.folders import Folder
-from schemas.io.images import BadImage
 from schemas.io.karpathy import COCO_FILE, read_karpathy
 from schemas.io.photo_sets import COCO
-from schemas.records import Record, pair_record
 from schemas.runtime.console import describe_item
 from schemas.runtime.hashing import stable_hash
 
@@ -43,18 +44,9 @@ class CaptionsFile(Struct):
     annotations: list[Raw]  # parsed one by one, so that a bad CaptionEntry costs only itself
 
 
-class CaptionedImage(NamedTuple):
-    """What a task needs to make one record."""
-
-    id: int
-    public_ids: list[ImageId]  # in COCO and in Flickr
-    file: File
-    captions: tuple[str, ...]
-
-
-def locate(inputs: SourceInputs) -> list[File]:
+def locate(context: PlanContext) -> list[File]:
     """Returns the annotation files, having checked that there are images too."""
-    folder = inputs["coco"]
+    folder = context.folder("coco")
     annotation_files = folder.matching(rf"captions_(train|val)201[47]\.json|{COCO_FILE}")
     require(
         annotation_files,
@@ -67,42 +59,41 @@ def locate(inputs: SourceInputs) -> list[File]:
     return annotation_files
 
 
-def plan(context: PlanContext, _located: list[File]) -> Iterator[ShardTask]:
+def plan(context: PlanContext, _located: list[File]) -> Plan:
     """Selects the training images and their captions, and divides them into tasks."""
     stats = context.stats
-    image_files = COCO.find(context.inputs["coco"])
-    eval_filter = EvalImageFilter(context.inputs)
+    image_files = COCO.find(context.folder("coco"))
+    eval_filter = EvalImageFilter(context)
 
-    images = []
+    images = {}
     seen = set()  # the 2014 files, the 2017 files and Karpathy's list the same images
     flickr_ids: dict[int, int] = {}
-    for file, texts_by_id in _read_captions(context.inputs["coco"], stats, flickr_ids):
+    for file, texts_by_id in _read_captions(context.folder("coco"), stats, flickr_ids):
         for id, texts in texts_by_id.items():
+            place = f"image {id}"
             public_ids = ids_of(coco=id, flickr=flickr_ids.get(id))
             if id in seen:
                 stats.leave_out("repeated", len(texts))
             elif reason := eval_filter.reason(public_ids):
                 stats.leave_out(reason, len(texts))
             elif id not in image_files:
-                stats.reject(file.name, f"image {id}", "image_missing", len(texts))
+                stats.reject(file.name, place, "image_missing", len(texts))
             else:
-                cleaned = [stats.clean_caption(text, file.name, f"image {id}") for text in texts]
+                cleaned = [stats.clean_caption(text, file.name, place) for text in texts]
                 if captions := tuple(filter(None, cleaned)):  # a rejected caption is ""
-                    images.append(CaptionedImage(id, public_ids, image_files[id], captions))
+                    images[id] = CaptionedImage(
+                        f"coco:{id}", place, image_files[id], captions, public_ids
+                    )
             seen.add(id)
 
-    images.sort(key=lambda image: stable_hash(context.settings.seed, image.id))  # a shuffle
-    if limit := context.settings.limit:
-        stats.leave_out("over_limit", sum(len(image.captions) for image in images[limit:]))
-        del images[limit:]
-
-    stats.notes += eval_filter.overlap_notes({image.id for image in images})
-    context.expect(len(images), len(images))  # records, images
+    shuffled = sorted(images, key=lambda id: stable_hash(context.settings.seed, id))
+    taken = shuffled[: context.settings.limit]  # as `plan_pairs` will
+    stats.notes += eval_filter.overlap_notes(set(taken))
     context.preview(
-        f"{len(images):,} images with captions",
-        (describe_item(image.captions, image.file.name) for image in images),
+        f"{len(taken):,} images with captions",
+        (describe_item(images[id].captions, images[id].file.name) for id in taken),
     )
-    return divide_into_tasks("pairs", _produce, images, context.settings.images_per_shard)
+    return plan_pairs("coco", [images[id] for id in shuffled], context)
 
 
 def _read_captions(
@@ -129,17 +120,3 @@ def _read_captions(
             stats.read += len(item.sentences)
             texts.setdefault(item.number, []).extend(sentence.raw for sentence in item.sentences)
         yield file, texts
-
-
-def _produce(images: Sequence[CaptionedImage], context: TaskContext) -> Iterator[Record]:
-    """Runs on a worker: resizes and encodes one task's images, and yields a record for each."""
-    for image, stored in context.parallel_map(
-        lambda image: context.encode_image_file(image.file), images
-    ):
-        if isinstance(stored, BadImage):
-            context.stats.reject(
-                image.file.name, f"image {image.id}", str(stored), rows=len(image.captions)
-            )
-        else:
-            context.stats.trained_images += [*image.public_ids, stored.id]
-            yield pair_record("coco", f"coco:{image.id}", stored.jpeg, image.captions)

@@ -12,9 +12,8 @@ import polars as pl
 from pipeline.graph.cleaning import EDGE_SCHEMA, clean_edges
 from pipeline.graph.splits import with_split
 from pipeline.graph.tasks import plan_graph
-from pipeline.planning.inputs import SourceInputs
 from pipeline.planning.source_stats import SourceStats
-from pipeline.planning.tasks import PlanContext, ShardTask
+from pipeline.planning.tasks import Plan, PlanContext
 from schemas.errors import require
 from schemas.io.files import File
 from schemas.records import text_entity
@@ -28,10 +27,10 @@ LINE_SCHEMA = dict.fromkeys(["uri", "relation", "head", "tail", "details"], pl.S
 REJECT_REASONS = ("line_malformed", "weight_missing", "term_empty", "not_utf8")
 
 
-def locate(inputs: SourceInputs) -> list[File]:
+def locate(context: PlanContext) -> list[File]:
     """Returns the assertions file, preferring one with the official name."""
     return [
-        inputs["conceptnet"].require_file(
+        context.folder("conceptnet").require_file(
             "conceptnet-assertions-5.7.0.csv.gz, packed or unpacked",
             r"conceptnet-assertions-[\d.]+\.[ct]sv(\.gz)?",
             r".*assertions.*\.[ct]sv(\.gz)?",
@@ -39,7 +38,7 @@ def locate(inputs: SourceInputs) -> list[File]:
     ]
 
 
-def plan(context: PlanContext, located: list[File]) -> Iterator[ShardTask]:
+def plan(context: PlanContext, located: list[File]) -> Plan:
     """Reads, cleans and splits the edges, and stores the heaviest of each relation as triplets."""
     (file,) = located
     tables = []
@@ -48,8 +47,7 @@ def plan(context: PlanContext, located: list[File]) -> Iterator[ShardTask]:
         if context.settings.limit and sum(map(len, tables)) >= context.settings.limit:
             break
     edges, nodes = clean_edges(pl.concat(tables), context)
-    texts = pl.DataFrame({"name": nodes.names, "text": nodes.names})
-    edges = with_split(edges, nodes, texts, {}, context)
+    edges = with_split(edges, nodes, nodes.select("name", text="name"), {}, context)
 
     # Equal weights rank in the order of the rows, which `clean_edges` has shuffled by the seed.
     rank = pl.col("weight").rank("ordinal", descending=True).over("relation")

@@ -1,7 +1,6 @@
 """Reads VisualSem. Each end of a triplet gets its node's English glosses and one of its images."""
 
 import re
-from collections.abc import Iterator
 from functools import cache
 
 import polars as pl
@@ -10,9 +9,8 @@ from msgspec import Raw, Struct, field
 from pipeline.graph.cleaning import EDGE_SCHEMA, clean_edges, without_entities
 from pipeline.graph.splits import digests_of_possible_duplicates, texts_frame, with_split
 from pipeline.graph.tasks import plan_graph
-from pipeline.planning.inputs import SourceInputs
 from pipeline.planning.source_stats import MAX_TEXT_LENGTH, SourceStats
-from pipeline.planning.tasks import PlanContext, ShardTask
+from pipeline.planning.tasks import Plan, PlanContext
 from schemas.errors import require
 from schemas.io import storage
 from schemas.io.archives import TAR_SUFFIX
@@ -54,9 +52,9 @@ class Glosses(Struct):
     en: list[str] = []
 
 
-def locate(inputs: SourceInputs) -> list[File]:
+def locate(context: PlanContext) -> list[File]:
     """Returns the files of nodes and of edges, having checked that there are images too."""
-    folder = inputs["visualsem"]
+    folder = context.folder("visualsem")
     nodes = folder.require_file("nodes.v2.json", r"nodes\.v2\.json", r"nodes\.json")
     tuples_name = f"tuples{_version_suffix(nodes)}.json"
     require(
@@ -74,9 +72,9 @@ def _version_suffix(nodes_file: File) -> str:
     return ".v2" if ".v2" in nodes_file.basename.lower() else ""
 
 
-def plan(context: PlanContext, located: list[File]) -> Iterator[ShardTask]:
+def plan(context: PlanContext, located: list[File]) -> Plan:
     """Reads, cleans and splits the graph, and draws an image and some edges for each node."""
-    folder = context.inputs["visualsem"]
+    folder = context.folder("visualsem")
     nodes_file, tuples_file = located
     nodes = _read_nodes(nodes_file, context.stats)
     edges, numbered_nodes = clean_edges(_read_edges(tuples_file, nodes, context.stats), context)
@@ -185,7 +183,7 @@ def _draw_edges(edges: pl.DataFrame, per_node: int, seed: int) -> pl.DataFrame:
 
 def _draw_images(nodes: dict[str, Node], context: PlanContext) -> dict[str, str]:
     """Returns the name of one random image for each node that has one that is not excluded."""
-    excluded = context.inputs.excluded
+    excluded = context.excluded
     allowed = {
         id: [
             name

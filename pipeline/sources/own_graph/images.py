@@ -1,20 +1,19 @@
-"""Chooses the image of each entity, and plans the image-text pairs of those that have a text."""
+"""Chooses the image of each entity of a user's own graph."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import polars as pl
 
-from pipeline.config import GRAPH
 from pipeline.graph.splits import READING_THREADS
 from pipeline.planning.exclusions import pixel_digest_of
-from pipeline.planning.tasks import PlanContext, ShardTask, TaskContext, divide_into_tasks
+from pipeline.planning.tasks import (
+    PlanContext,
+)
 from pipeline.sources.own_graph.names import ID_PREFIX
 from schemas.errors import require
 from schemas.io.files import File
 from schemas.io.image_finder import find_images
-from schemas.io.images import BadImage
-from schemas.records import Entity, Record, pair_record
 from schemas.runtime.hashing import stable_hash
 from schemas.runtime.threads import parallel_map
 
@@ -73,20 +72,20 @@ def choose_images(
 
 def _find_files(paths: Collection[str], table: File, context: PlanContext) -> dict[str, File]:
     """Returns the file of each path that the tables name."""
-    flag = context.inputs.graph.images
+    flag = context.graph.images
     require(
         paths or not flag,
         "--images is given, but no table names an image. Give --entities a column 'image'.",
     )
     url = flag or table.url.rpartition("/")[0]
-    found = find_images(paths, url, lambda: context.inputs.at(url), bool(flag))
+    found = find_images(paths, url, lambda: context.folder_at(url), bool(flag))
     files = {
         path: file if isinstance(file, File) else File(f"{path} ({file})", url="")
         for path, file in sorted(found.items())
     }
     for file in files.values():
         if file.name == file.url:  # it lies in no listed folder, so no fingerprint covers it yet
-            context.inputs.watch(file.url)
+            context.watch(file.url)
     if files:
         count = sum(bool(file.url) for file in files.values())
         context.input_report.append(f"Found {count:,} of the {len(files):,} images named, in {url}")
@@ -99,7 +98,7 @@ def _pixel_digests(files: Mapping[str, File], context: PlanContext) -> dict[str,
     This decodes every image, because copies of a photo often differ in their metadata.
     """
     draws_split = context.settings.held_out and not context.stats.supplied_split
-    if not (draws_split or any(context.inputs.excluded)):
+    if not (draws_split or any(context.excluded)):
         return {}
     digests = dict(parallel_map(pixel_digest_of, set(files.values()), READING_THREADS))
     return {path: digest for path, file in files.items() if (digest := digests[file])}
@@ -109,7 +108,7 @@ def _excluded_paths(
     files: Mapping[str, File], digests: Mapping[str, int], context: PlanContext
 ) -> set[str]:
     """Returns the paths whose image is on --exclude, or has the same pixels as one that is."""
-    exclusions = context.inputs.excluded
+    exclusions = context.excluded
     if not any(exclusions):
         return set()
     # The list may name the file that was found, or repeat the path as the table spells it.
@@ -122,36 +121,3 @@ def _excluded_paths(
     paths = listed | {path for path, digest in digests.items() if digest in listed_digests}
     context.stats.notes.append(f"--exclude keeps {len(paths):,} of its images out of training.")
     return paths
-
-
-def plan_pairs(files: Mapping[Entity, File], context: PlanContext) -> Iterator[ShardTask]:
-    """Plans an image-text pair for each entity that has a text beside its image in `files`."""
-    entities = sorted(
-        (entity for entity in files if entity.texts),
-        key=lambda entity: stable_hash(context.settings.seed, entity.id),
-    )
-    taken = entities[: context.settings.limit]
-    context.stats.read += sum(len(entity.texts) for entity in entities)
-    context.stats.leave_out("over_limit", sum(len(e.texts) for e in entities[len(taken) :]))
-    for entity in taken:
-        if not files[entity].url:
-            context.stats.reject(
-                files[entity].name, f"the pair of {entity.id}", "image_missing", len(entity.texts)
-            )
-    pairs = [(entity, files[entity]) for entity in taken if files[entity].url]
-    text_bytes = sum(len(text) for entity, _ in pairs for text in entity.texts)
-    context.expect(len(pairs), len(pairs), 2 * text_bytes)  # the texts are also stored as their id
-    return divide_into_tasks("pairs", _produce_pairs, pairs, context.settings.images_per_shard)
-
-
-def _produce_pairs(pairs: Sequence[tuple[Entity, File]], context: TaskContext) -> Iterator[Record]:
-    """Yields the record of each pair, and rejects those whose image cannot be read."""
-    images = context.parallel_map(context.encode_image_file, [file for _, file in pairs])
-    for (entity, _), (file, image) in zip(pairs, images, strict=True):
-        if isinstance(image, BadImage):
-            context.stats.reject(
-                file.name, f"the pair of {entity.id}", str(image), len(entity.texts)
-            )
-        else:
-            context.stats.trained_images.append(image.id)
-            yield pair_record(GRAPH, entity.id, image.jpeg, entity.texts)
