@@ -12,7 +12,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from rich.filesize import decimal
 
 from pipeline.job import runners
-from pipeline.job.stages import Job, TaskList, locate_source
+from pipeline.job.stages import Job, locate_source
 from pipeline.job.transforms import BuildShards
 from pipeline.output.build_folder import DONE, ERROR, RESULTS, TASK_LIST, BuildFolder
 from schemas.errors import UserError, is_user_error, require
@@ -41,13 +41,13 @@ def launch(job: Job, options: PipelineOptions, overwrite: bool) -> bool:
             return False
         with job.output.open(overwrite) as output:
             pipeline | BuildShards(replace(job, output=output))
-            _run(pipeline, output)
+            _run(pipeline, output, job.sources)
     return True
 
 
-def _run(pipeline: beam.Pipeline, output: BuildFolder) -> None:
+def _run(pipeline: beam.Pipeline, output: BuildFolder, sources: tuple[str, ...]) -> None:
     try:
-        with _showing_progress(output):
+        with _showing_progress(output, sources):
             runners.run_to_end(pipeline)
     except Exception as error:
         cause = _root_cause(error, output)
@@ -74,7 +74,7 @@ def _root_cause(error: Exception, output: BuildFolder) -> BaseException:
 
 
 @contextmanager
-def _showing_progress(output: BuildFolder) -> Iterator[None]:
+def _showing_progress(output: BuildFolder, sources: tuple[str, ...]) -> Iterator[None]:
     """Prints the plan, and then a count of finished tasks, from a background thread.
 
     Most runners report nothing until the end, so the thread polls the output folder.
@@ -87,15 +87,15 @@ def _showing_progress(output: BuildFolder) -> Iterator[None]:
             if stopped.is_set():
                 return
             stopped.wait(poll_seconds)
-        tasks = msgspec.json.decode(storage.read_bytes(output.scratch(TASK_LIST)), type=TaskList)
-        say("\n".join(tasks.input_report))
-        say(f"The shards will take about {decimal(round(tasks.expected_bytes))}.")
+        bytes_by_task = msgspec.json.decode(storage.read_bytes(output.scratch(TASK_LIST)))
+        say("\n".join(line for name in sources for line in output.load_result(name).input_report))
+        say(f"The shards will take about {decimal(round(sum(bytes_by_task.values())))}.")
         with progress("tasks") as update:
             is_last_poll = False
             while not is_last_poll:
                 is_last_poll = stopped.wait(max(poll_seconds, 0.5))
-                finished = set(tasks.names) & set(storage.list_names(output.scratch(RESULTS)))
-                update(len(finished), len(tasks.names), "written")
+                finished = bytes_by_task.keys() & storage.list_names(output.scratch(RESULTS))
+                update(len(finished), len(bytes_by_task), "written")
 
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()

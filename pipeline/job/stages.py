@@ -67,14 +67,6 @@ class FinishedTask(NamedTuple):
     shards: list[Shard]
 
 
-class TaskList(NamedTuple):
-    """The plan of a whole build, saved so that the launcher can show its progress."""
-
-    names: list[str]
-    expected_bytes: float
-    input_report: list[str]  # lines that tell the user how the input was understood
-
-
 def locate_source(job: Job, source: str) -> tuple[PlanContext, Sequence[File | None]]:
     """Returns a source's context and its annotation files, having checked how each file starts.
 
@@ -113,7 +105,8 @@ def claim_output(job: Job, tasks: Iterable[PlannedTask]) -> list[PlannedTask]:
     """Reserves the file names that the tasks will write, and returns the tasks in order.
 
     It needs the tasks of all sources, so no shard is written until every source's plan has
-    succeeded. It also discards the results of an earlier run that no longer apply.
+    succeeded. It also discards the results of an earlier run that no longer apply, and lists the
+    tasks in a file, from which the launcher shows their progress.
     """
     tasks = sorted(tasks)
     with job.output.recording_errors():
@@ -121,13 +114,8 @@ def claim_output(job: Job, tasks: Iterable[PlannedTask]) -> list[PlannedTask]:
         job.output.discard_stale_results(
             {name: task.fingerprint for task in tasks for name in (task.name, task.source)}
         )
-        plans = map(job.output.load_result, job.sources)
-        task_list = TaskList(
-            names=[task.name for task in tasks],
-            expected_bytes=sum(task.expected_bytes for task in tasks),
-            input_report=[line for plan in plans for line in plan.input_report],
-        )
-        write_json(job.output.scratch(TASK_LIST), task_list)
+        bytes_by_task = {task.name: task.expected_bytes for task in tasks}
+        write_json(job.output.scratch(TASK_LIST), bytes_by_task)
     return tasks
 
 

@@ -29,7 +29,7 @@ from schemas.versioned import write_json
 
 # What the scratch folder, _unfinished/, holds.
 CLAIMS = "knowledge-clip-claims.json"  # a `Claims`
-TASK_LIST = "agenda.json"  # the whole plan, for the progress bar
+TASK_LIST = "agenda.json"  # each task's name and expected bytes, for the progress bar
 RESULTS = "receipts"  # a folder with a `TaskResult` for each plan and each finished task
 STAGED = "staged"  # a folder with the new build, if it replaces a finished one
 ERROR = "error.txt"  # the message of a worker's `UserError`

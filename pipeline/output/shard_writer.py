@@ -8,16 +8,17 @@ import os
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from itertools import chain
+from itertools import accumulate, chain
 
+import pyarrow as pa
 from isal.isal_zlib import crc32
 from msgspec import Struct
 from xxhash import xxh3_64_digest
 
 from pipeline.output.build_folder import BuildFolder, shard_path
-from pipeline.output.task_result import ShardIndex, TaskResult
+from pipeline.output.task_result import TaskResult
 from schemas.io import storage
-from schemas.manifest import Shard
+from schemas.manifest import INDEX_SCHEMA, Shard
 from schemas.records import TAR_BLOCK, Record, RecordKind, RecordValue, Triplet, encode_record
 from schemas.relations import CAPTION_OF, IMAGE_OF
 from schemas.runtime.hashing import permutation
@@ -102,14 +103,14 @@ class ShardWriter:
         self._result.shards.append(
             Shard(path, self._result.source, kind, len(records), triplets, size, sha256)
         )
-        self._result.indexes.append(
-            ShardIndex(
-                path,
-                keys=[record.key for record in records],
-                sizes=[record.size for record in records],
-                crcs=[record.crc for record in records],
-            )
-        )
+        index = {
+            "key": [record.key for record in records],
+            "shard": [path] * len(records),
+            "offset": list(accumulate((record.size for record in records[:-1]), initial=0)),
+            "size": [record.size for record in records],
+            "crc32": [record.crc for record in records],
+        }
+        self._result.indexes.append(pa.record_batch(index, INDEX_SCHEMA).serialize().to_pybytes())
 
 
 def _write_tar(records: Iterable[bytes], url: str) -> tuple[int, str]:

@@ -81,14 +81,7 @@ def _index_and_sum(
     for result in results:
         by_source.setdefault(result.source, TaskResult(result.source)).add(result)
         for index in result.indexes:
-            columns = {
-                "key": index.keys,
-                "shard": [index.path] * len(index.keys),
-                "offset": np.cumsum([0, *index.sizes[:-1]]),
-                "size": index.sizes,
-                "crc32": index.crcs,
-            }
-            yield pa.table(columns, schema=layout.INDEX_SCHEMA)
+            yield pa.table(pa.ipc.read_record_batch(index, layout.INDEX_SCHEMA))
 
 
 def _rejects_table(totals: Iterable[TaskResult]) -> pa.Table:

@@ -6,15 +6,6 @@ from pipeline.planning.source_stats import SourceStats
 from schemas.manifest import Shard
 
 
-class ShardIndex(Struct):
-    """The key, size in bytes and CRC-32 of each record of one shard, in the order of its tar."""
-
-    path: str
-    keys: list[str]
-    sizes: list[int]
-    crcs: list[int]
-
-
 class TaskResult(Struct):
     """The shards and counts of one task. A source's plan has a result too, with no shards.
 
@@ -27,7 +18,7 @@ class TaskResult(Struct):
     fingerprint: str = ""  # of the settings and the input
     input_report: list[str] = []  # of a plan: how its input was understood
     shards: list[Shard] = []
-    indexes: list[ShardIndex] = []
+    indexes: list[bytes] = []  # each shard's rows of the index, as an Arrow record batch
     relations: set[str] = set()  # of all records, subgraphs included
     by_relation: dict[str, int] = {}  # the number of triplets with each relation
     dev_triplets: int = 0
