@@ -105,11 +105,19 @@ def build(config: BuildConfig, beam_flags: list[str]) -> None:
     refuse_unreachable(options, config.input_paths | {"output": config.output})
     _check_paths(config)
     sources = _choose_sources(config)
+    # Absolute, since a worker may run in another working directory.
+    paths = {flag: storage.absolute(path) for flag, path in config.input_paths.items()}
     job = Job(
         output=BuildFolder(storage.absolute(config.output)),
         sources=sources,
-        input=_absolute(config.input),
-        own_graph=_with_absolute_paths(config.own_graph),
+        input=paths.get("input"),
+        own_graph=replace(
+            config.own_graph,
+            graph=paths.get("graph"),
+            entities=paths.get("entities"),
+            relations=paths.get("relations"),
+            images=paths.get("images"),
+        ),
         settings=config.settings,
         excluded=read_exclusions(config.exclude, sources) if config.exclude else Exclusions(),
         max_rejected=config.max_rejected,
@@ -154,21 +162,6 @@ def _find_data_sets(folder: str, requested: tuple[Source, ...]) -> tuple[str, ..
         )
         say(f"Not found in {folder}: {missing}")
     return present
-
-
-def _with_absolute_paths(own_graph: OwnGraphConfig) -> OwnGraphConfig:
-    return replace(
-        own_graph,
-        graph=_absolute(own_graph.graph),
-        entities=_absolute(own_graph.entities),
-        relations=_absolute(own_graph.relations),
-        images=_absolute(own_graph.images),
-    )
-
-
-def _absolute(path: str | None) -> str | None:
-    """Makes a path absolute, since a worker may run in another working directory."""
-    return None if path is None else storage.absolute(path)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from typing import Annotated
 import tyro
 
 from schemas.errors import require
+from schemas.runtime.cli import require_at_least
 
 GRAPH = "graph"  # the source name of the user's own graph, which sources/own_graph/ reads
 
@@ -71,13 +72,14 @@ class Settings:
         require(0 <= self.held_out < 1, "--held-out must be at least 0 and less than 1.")
         require(1 <= self.jpeg_quality <= 100, "--jpeg-quality must be between 1 and 100.")
         require(16 <= self.image_size <= 2048, "--image-size must be between 16 and 2048.")
-        require(self.limit is None or self.limit >= 1, "--limit must be at least 1.")
-        for name in (
+        require_at_least(
+            self,
+            1,
+            "limit",
             "triplets_per_image",
             "min_box_side",
             "max_per_relation",
             "triplets_per_node",
             "triplets_per_subgraph",
             "images_per_shard",
-        ):
-            require(getattr(self, name) >= 1, f"--{name.replace('_', '-')} must be at least 1.")
+        )

@@ -37,18 +37,16 @@ class EvalImageFilter:
         self._val2017 = _coco_ids(folder, "val2017")
         self._val2014 = _coco_ids(folder, "val2014")
         self._karpathy = folder.find(COCO_FILE)
-        coco_reasons = dict.fromkeys(self._val2017, "coco_val2017")
-        if self._karpathy is None:  # Karpathy's val and test are somewhere in val2014
-            coco_reasons = dict.fromkeys(self._val2014, "coco_val2014") | coco_reasons
-        else:
-            for image in read_karpathy(self._karpathy):
-                if image.split != "train":
-                    self._val2014.add(image.number)
-                if image.split in ("val", "test"):
-                    coco_reasons[image.number] = f"karpathy_{image.split}"
         excluded = [*context.excluded.ids, *_excluded_coco_duplicates(context)]
-        self._reasons = dict.fromkeys(excluded, "excluded")
-        self._reasons |= {("coco", number): reason for number, reason in coco_reasons.items()}
+        self._reasons = dict.fromkeys(excluded, "excluded")  # a later reason replaces an earlier
+        if self._karpathy is None:  # Karpathy's val and test are somewhere in val2014
+            self._reasons |= {("coco", number): "coco_val2014" for number in self._val2014}
+        self._reasons |= {("coco", number): "coco_val2017" for number in self._val2017}
+        for image in read_karpathy(self._karpathy) if self._karpathy else ():
+            if image.split != "train":
+                self._val2014.add(image.number)
+            if image.split in ("val", "test"):
+                self._reasons["coco", image.number] = f"karpathy_{image.split}"
 
     def reason(self, ids: list[ImageId]) -> str | None:
         """Returns why the image with these ids stays out, for `stats.leave_out`, or None."""

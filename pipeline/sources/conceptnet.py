@@ -114,7 +114,7 @@ def _filter_lines(
     kept = np.ones(len(lines), bool)  # in NumPy, since each call of Polars wakes its threads
     for reason in checks:
         failed = kept & ~results[reason].to_numpy()
-        kept ^= failed
+        kept &= ~failed
         if reason not in REJECT_REASONS:
             stats.leave_out(reason, int(np.count_nonzero(failed)))
         elif failed.any():

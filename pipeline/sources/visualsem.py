@@ -21,10 +21,8 @@ from schemas.records import Entity
 from schemas.relations import VISUALSEM
 from schemas.runtime.hashing import mix, stable_hash
 
-IMAGE_ARCHIVES = (
-    rf"images\.v2{TAR_SUFFIX}",
-    f"images{TAR_SUFFIX}",
-)  # patterns, the preferred one first
+# Patterns, the preferred one first.
+IMAGE_ARCHIVES = (rf"images\.v2{TAR_SUFFIX}", f"images{TAR_SUFFIX}")
 ARCHIVE_MEMBERS_PER_EDGE = 50  # how far into the image archive a build with --limit reads
 
 
