@@ -87,7 +87,9 @@ def _showing_progress(output: BuildFolder, sources: tuple[str, ...]) -> Iterator
             if stopped.is_set():
                 return
             stopped.wait(poll_seconds)
-        bytes_by_task = msgspec.json.decode(storage.read_bytes(output.scratch(TASK_LIST)))
+        bytes_by_task = msgspec.json.decode(
+            storage.read_bytes(output.scratch(TASK_LIST)), type=dict[str, float]
+        )
         say("\n".join(line for name in sources for line in output.load_result(name).input_report))
         say(f"The shards will take about {decimal(round(sum(bytes_by_task.values())))}.")
         with progress("tasks") as update:
