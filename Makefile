@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# Beam and the image resizer have no wheels for a later Python yet.
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 # Two workers, since many tests wait for a process to start.
 PYTEST := OMP_NUM_THREADS=$$((($$(nproc) + 1) / 2)) $(BIN)/python -m pytest -n 2 --dist worksteal
@@ -25,7 +26,6 @@ lint: .venv/installed
 
 # pip would compile on one core. Some packages hold files that are not meant to compile.
 .venv/installed: pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11 ...")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
 	$(BIN)/python -W ignore -m compileall -qq -j 0 .venv/lib || true

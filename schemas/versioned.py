@@ -1,13 +1,9 @@
 """Reads and writes JSON files that state their format version, as manifests and checkpoints do."""
 
-from typing import TypeVar
-
 import msgspec
 
 from schemas.errors import UserError, require
 from schemas.io import storage
-
-T = TypeVar("T")
 
 
 class _Header(msgspec.Struct):
@@ -16,7 +12,7 @@ class _Header(msgspec.Struct):
     format_version: int
 
 
-def read_versioned(url: str, kind: type[T], newest: int) -> T:
+def read_versioned[T](url: str, kind: type[T], newest: int) -> T:
     """Reads a JSON file as `kind`, unless its format version is above `newest`.
 
     The version is read first, so that a newer file is not reported as a damaged one.

@@ -9,7 +9,6 @@
 
 import os
 from collections.abc import Sequence
-from typing import TypeVar
 
 import open_clip
 import torch
@@ -28,7 +27,6 @@ from trainer.model.packer import ModelInputs, pack_tokens
 from trainer.model.queries import LazyImage, Part, Query
 
 Entity = str | os.PathLike | Image.Image  # in a triplet a str is a text, and the others are images
-E = TypeVar("E", bound=Entity)
 
 
 def load(
@@ -69,7 +67,7 @@ class Model(nn.Module):
         """Returns the unit vectors Y(-,-,T) of texts, [len(texts), embed_dim]."""
         return self._encode([Query(tail=text) for text in _require_list(texts)])
 
-    def best_tails(
+    def best_tails[E: Entity](
         self, head: Entity, relation: str, candidates: Sequence[E], top: int = 5
     ) -> list[tuple[E, float]]:
         """Returns the candidates that best complete (head, relation, ?), with their cosines."""
@@ -122,7 +120,7 @@ class Model(nn.Module):
         return encode_queries(self.core, queries, precision, want_r)
 
 
-def _require_list(items: Sequence[E]) -> Sequence[E]:
+def _require_list[E: Entity](items: Sequence[E]) -> Sequence[E]:
     """Refuses a single entity. A str would otherwise pass as a list of characters."""
     require(not isinstance(items, Entity), "Give a list, even of one.")
     return items
@@ -138,7 +136,7 @@ def _as_image(image: Entity) -> LazyImage:
     return LazyImage.from_path(os.fspath(image))
 
 
-def _top(items: Sequence[E], scores: Tensor, count: int) -> list[tuple[E, float]]:
+def _top[E: Entity](items: Sequence[E], scores: Tensor, count: int) -> list[tuple[E, float]]:
     """Returns the `count` items with the highest scores, best first, each with its score."""
     values, rows = scores.topk(min(count, len(scores)))
     return [(items[row], value) for row, value in zip(rows.tolist(), values.tolist(), strict=True)]

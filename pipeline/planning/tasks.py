@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from PIL import Image
 
@@ -31,9 +31,6 @@ from schemas.io.images import BadImage, encode_stored, open_image, pixel_digest
 from schemas.records import Record, pair_record
 from schemas.runtime.hashing import stable_hash
 from schemas.runtime.threads import parallel_map
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 # For the size estimate: the means on samples of the real data, with tar headers.
 BYTES_PER_IMAGE = 60_000  # at 224 pixels a side
@@ -127,7 +124,9 @@ class TaskContext:
     """Counts this task's rows. It is not thread-safe, so do not use it inside `parallel_map`."""
     threads: int
 
-    def parallel_map(self, work: Callable[[T], U], items: Iterable[T]) -> Iterator[tuple[T, U]]:
+    def parallel_map[T, U](
+        self, work: Callable[[T], U], items: Iterable[T]
+    ) -> Iterator[tuple[T, U]]:
         """Yields `(item, work(item))` for each item in order, computed on the task's threads."""
         return parallel_map(work, items, self.threads)
 
@@ -163,7 +162,7 @@ ShardTask = Callable[[TaskContext], Iterable[Record]]
 Plan = dict[str, list[ShardTask]]
 
 
-def divide_evenly(items: Sequence[T], per_task: int) -> list[Sequence[T]]:
+def divide_evenly[T](items: Sequence[T], per_task: int) -> list[Sequence[T]]:
     """Deals the items out to parts of at most `per_task`, evenly, so that no shard is tiny."""
     count = math.ceil(len(items) / max(per_task, 1))
     return [items[number::count] for number in range(count)]

@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import IO, Any, Self, TypeVar
+from typing import IO, Any, Self
 
 import msgspec
 import pyarrow as pa
@@ -18,8 +18,6 @@ from isal import igzip, isal_zlib
 from schemas.errors import UserError, require
 from schemas.io import storage
 from schemas.io.images import MAX_IMAGE_BYTES, UNREADABLE_SUFFIXES, BadImage
-
-T = TypeVar("T")
 
 # The limit for a file that is read whole into memory. The largest official JSON file has 0.74 GB.
 MAX_BYTES_AT_ONCE = 2 * 10**9
@@ -158,7 +156,7 @@ class File(msgspec.Struct, frozen=True, gc=False):
             line = data.count(b"\n", 0, error.start) + 1
             raise UserError(f"{self.name}, line {line}: not UTF-8. Save it as UTF-8.") from error
 
-    def read_json(self, kind: type[T]) -> T:
+    def read_json[T](self, kind: type[T]) -> T:
         """Returns the whole file, parsed as JSON of the type `kind`."""
         require(self.size <= MAX_BYTES_AT_ONCE, f"{self.name} is over the limit of 2 GB for JSON.")
         return parse_json(self.name, self.read(), kind)
@@ -237,7 +235,7 @@ def _refuse_web_page(name: str, start: bytes) -> None:
     )
 
 
-def parse_json(name: str, data: bytes, kind: type[T]) -> T:
+def parse_json[T](name: str, data: bytes, kind: type[T]) -> T:
     """Parses the content of the file `name` as JSON of the type `kind`, or raises UserError.
 
     Parsing is lax, so 7.0 and "7" count as 7. pandas writes ids as floats wherever some are null.
@@ -251,7 +249,7 @@ def parse_json(name: str, data: bytes, kind: type[T]) -> T:
         raise UserError(f"{name} is not whole, valid JSON in UTF-8: {error}.") from error
 
 
-def parse_item(raw: msgspec.Raw, kind: type[T]) -> T | None:
+def parse_item[T](raw: msgspec.Raw, kind: type[T]) -> T | None:
     """Parses one item of a JSON file as laxly as `parse_json`, or returns None if it is faulty.
 
     The caller can then reject that item alone, and not the whole file.

@@ -11,7 +11,7 @@ from functools import cache
 
 import numpy as np
 from cykooz_resizer import CropBox, FilterType, ResizeAlg, ResizeOptions, Resizer
-from imagecodecs import jpeg8_decode, jpeg8_encode, png_decode, tiff_decode
+from imagecodecs import jpeg_decode, jpeg_encode, png_decode, tiff_decode
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 from xxhash import xxh3_64_intdigest
@@ -248,7 +248,7 @@ def encode_stored(image: Image.Image, size: int, quality: int) -> bytes:
     # It stays RGB, at the quality that gives about the same size.
     is_enlarged = min(image.size) < size
     return bytes(
-        jpeg8_encode(
+        jpeg_encode(
             _fit_into_buffer(image, size),
             level=max(quality - 3, 1) if is_enlarged else quality,
             colorspace="RGBA",
@@ -260,7 +260,7 @@ def encode_stored(image: Image.Image, size: int, quality: int) -> bytes:
 
 def decode_stored(jpeg: bytes) -> Pixels:
     """Returns the pixels of a JPEG that `encode_stored` made."""
-    return jpeg8_decode(jpeg)
+    return jpeg_decode(jpeg)
 
 
 def load_stored(jpeg: bytes, size: int) -> Pixels:

@@ -3,18 +3,19 @@
 A command parses its flags before it imports torch, Beam or its own work, so that --help is quick.
 """
 
+import atexit
 import gc
+import os
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
-from typing import Any, TypeVar
+from typing import Any
 
 import tyro
 
 from schemas.errors import require
 from schemas.runtime import allocator
-
-T = TypeVar("T")
 
 # Options for tyro: a nested field is --steps and not --spec.steps, and no flag takes "None".
 TYRO_CONFIG = (tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone)
@@ -22,7 +23,7 @@ TYRO_CONFIG = (tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone)
 SOURCES_FLAG = tyro.conf.arg(aliases=["--source"])
 
 
-def parse(command: Callable[..., T], argv: list[str] | None, description: str | None) -> T:
+def parse[T](command: Callable[..., T], argv: list[str] | None, description: str | None) -> T:
     """Calls a dataclass or function with the flags in `argv`, or in `sys.argv` if it is None."""
     return tyro.cli(command, args=argv, description=description, config=TYRO_CONFIG)
 
@@ -70,6 +71,7 @@ def heavy_imports() -> Iterator[None]:
     The imported objects are then frozen, so that later collections skip them. Since heavy work
     follows, this also tunes malloc to reuse buffers.
     """
+    atexit.register(_silence_leak_reports)  # before the libraries' handlers, so it runs after them
     allocator.reuse_buffers()
     gc.collect()
     gc.disable()
@@ -78,3 +80,14 @@ def heavy_imports() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def _silence_leak_reports() -> None:
+    """Closes off stderr for the interpreter's last moments, after all of a command's messages.
+
+    Triton, which torch imports, would list its frozen objects there as leaks, below the command's
+    last line. Collecting them instead would add over a second to every command.
+    """
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)

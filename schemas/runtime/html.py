@@ -6,7 +6,7 @@ Users' text is escaped, and the pages' content security policy lets them load an
 import base64
 from importlib.resources import files
 
-from imagecodecs import jpeg8_encode
+from imagecodecs import jpeg_encode
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from schemas.io import storage
@@ -35,4 +35,4 @@ def write_page(url: str, package: str, template: str, **content: object) -> None
 
 def inline_image(pixels: Pixels) -> str:
     """Returns the image as a data URL, for the `src` of an `<img>`."""
-    return "data:image/jpeg;base64," + base64.b64encode(jpeg8_encode(pixels, level=85)).decode()
+    return "data:image/jpeg;base64," + base64.b64encode(jpeg_encode(pixels, level=85)).decode()

@@ -4,13 +4,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
-from typing import TypeVar
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 
-def prefetch(items: Iterable[T]) -> Iterator[T]:
+def prefetch[T](items: Iterable[T]) -> Iterator[T]:
     """Yields the items, while another thread makes the next one ahead of time."""
     iterator = iter(items)
     with ThreadPoolExecutor(1) as thread:
@@ -21,7 +17,9 @@ def prefetch(items: Iterable[T]) -> Iterator[T]:
             yield ready.pop()
 
 
-def parallel_map(work: Callable[[T], U], items: Iterable[T], threads: int) -> Iterator[tuple[T, U]]:
+def parallel_map[T, U](
+    work: Callable[[T], U], items: Iterable[T], threads: int
+) -> Iterator[tuple[T, U]]:
     """Yields each item with `work(item)`, in order.
 
     Unlike a pool's `map`, it reads only eight items a thread ahead, so its memory is bounded.

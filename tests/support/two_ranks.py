@@ -20,5 +20,6 @@ def forward_with_a_nan(self, batch):
     return features
 
 
-Pretraining.forward = forward_with_a_nan
-train.main(sys.argv[1:])
+if __name__ == "__main__":  # the loader's workers import this file too
+    Pretraining.forward = forward_with_a_nan
+    train.main(sys.argv[1:])

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 import torch.distributed as dist
@@ -13,8 +12,6 @@ from torch import Tensor
 
 from schemas.runtime import console
 from trainer.engine.device import default_device
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -52,7 +49,7 @@ class World:
         """Waits for all ranks. Unlike `dist.barrier` with NCCL, it does not wait for the GPU."""
         self.any_rank(False)
 
-    def all_gather_object(self, items: list[T]) -> list[T]:
+    def all_gather_object[T](self, items: list[T]) -> list[T]:
         """Returns the items of all ranks, in rank order."""
         by_rank = [items] * self.size
         if self.size > 1:
