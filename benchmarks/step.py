@@ -26,9 +26,9 @@ from schemas.records import Edge
 from trainer.config.model import Precision
 from trainer.config.training import LossWeights, Recipe, RuntimeConfig
 from trainer.engine.device import choose_precision, default_device
-from trainer.engine.loader import to_device
 from trainer.engine.ranks import World
 from trainer.engine.step import TrainStep
+from trainer.engine.transfer import to_device
 from trainer.model.backbones import start_model
 from trainer.model.knowledge_clip import KnowledgeClip
 from trainer.model.queries import LazyImage

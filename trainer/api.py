@@ -20,7 +20,7 @@ from schemas.io.images import resize_and_crop_exact, to_display_rgb
 from trainer.checkpoint.loading import load_with_history
 from trainer.config.model import BackboneConfig, Precision
 from trainer.engine.device import default_device, inference_precision
-from trainer.engine.loader import to_device
+from trainer.engine.transfer import to_device
 from trainer.inference.encoding import encode_queries
 from trainer.model.knowledge_clip import KnowledgeClip
 from trainer.model.packer import ModelInputs, pack_tokens

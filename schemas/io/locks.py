@@ -51,7 +51,7 @@ def _take_system_lock(path: str, busy_message: str, cleanup: ExitStack) -> bool:
     """Locks the file at `path` until `cleanup` closes, and removes it then.
 
     Returns False on a file system without locks, as some clusters mount theirs. It is a POSIX
-    lock, which NFS honours, and which forked data loader workers do not inherit.
+    lock, which NFS honours.
     """
     os.makedirs(os.path.dirname(path) or "/", exist_ok=True)
     file = cleanup.enter_context(open(path, "ab"))  # noqa: SIM115

@@ -1,12 +1,12 @@
 """Runs work in threads, which pays for libraries that release the GIL."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 
 
-def prefetch[T](items: Iterable[T]) -> Iterator[T]:
+def prefetch[T](items: Iterable[T]) -> Generator[T]:
     """Yields the items, while another thread makes the next one ahead of time."""
     iterator = iter(items)
     with ThreadPoolExecutor(1) as thread:

@@ -1,69 +1,110 @@
-"""Prepares the batches of the coming steps in worker processes, and moves them to the device."""
+"""Prepares the batches of the coming steps in worker processes, and moves them to the device.
 
+A worker sends each batch through a socket, straight into pinned memory. torch's DataLoader would
+use shared memory instead, with an open file for each tensor. That needs more of both than a
+container or a login shell allows by default.
+"""
+
+import multiprocessing
 import signal
+import socket
 from collections.abc import Callable, Generator
-from functools import partial
+from contextlib import ExitStack, suppress
+from itertools import cycle, islice
+from multiprocessing.connection import Connection
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
-from torch.utils.data import DataLoader
 
 from schemas.errors import UserError, is_user_error
+from schemas.runtime import allocator
+from schemas.runtime.threads import prefetch
+from trainer.engine.transfer import FlatBatch
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)  # pre-emption and Ctrl-C
 
 
 def load_batches(
     make_batch: Callable[[int], Any], steps: range, workers: int, device: torch.device
-) -> Generator[Any, None, None]:
+) -> Generator[Any]:
     """Yields `make_batch(step)` for each step, with its tensors on the device."""
-    # The data set is just the step numbers, and the workers "collate" each into its batch.
-    loader: DataLoader = DataLoader(
-        steps,  # type: ignore[arg-type]
-        batch_size=None,
-        num_workers=workers,
-        collate_fn=partial(_batch_or_error, make_batch),
-        pin_memory=device.type == "cuda",
-        worker_init_fn=_ignore_stop_signals,
-        generator=torch.Generator(),  # so that the loader draws nothing from the global one
-    )
     copy_stream = torch.cuda.Stream(device) if device.type == "cuda" else None
-    for batch in loader:
-        if isinstance(batch, UserError):
-            raise batch
-        yield batch if copy_stream is None else _copy_to_gpu(batch, device, copy_stream)
+    pin_memory = copy_stream is not None
+    with ExitStack() as stack:
+        batches = (FlatBatch.of(make_batch(step), pin_memory) for step in steps)
+        if workers:
+            pool: list[_Worker] = []  # they take the steps in turn
+            batches = prefetch(w.receive(pin_memory) for w in islice(cycle(pool), len(steps)))
+            stack.callback(batches.close)  # last, since it waits for a worker to answer or to die
+            for first in range(min(workers, len(steps))):
+                pool.append(_Worker(make_batch, steps[first::workers]))
+                stack.callback(pool[-1].kill)
+        for batch in batches:
+            yield (batch if copy_stream is None else batch.to_gpu(copy_stream)).unflatten()
 
 
-def to_device(batch: Any, device: torch.device) -> Any:
-    """Returns a copy of any nest of tuples, lists and dicts, with its tensors on the device."""
-    return tree_map_only(torch.Tensor, lambda x: x.to(device, non_blocking=True), batch)
+class _Worker:
+    """A process that makes the batches of some steps, each while the one before is in use."""
+
+    def __init__(self, make_batch: Callable[[int], Any], steps: range) -> None:
+        # A plain fork would inherit CUDA's and the object store clients' threads in a broken state.
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(["trainer.model.packer"])  # so torch is imported only once
+        self._connection, their_end = context.Pipe()
+        with their_end:
+            self._process = context.Process(
+                target=_send_batches, args=(make_batch, steps, their_end), daemon=True
+            )
+            self._process.start()
+
+    def receive(self, pin_memory: bool) -> FlatBatch:
+        """Waits for the next batch. Raises a UserError if the data is at fault."""
+        try:
+            header = self._connection.recv()
+            if isinstance(header, UserError):
+                raise header
+            layout, size = header
+            buffer = torch.empty(size, dtype=torch.uint8, pin_memory=pin_memory)
+            with _as_socket(self._connection) as channel:
+                _receive_into(channel, buffer.numpy().data)
+        except EOFError:
+            raise UserError(
+                "a loader worker has ended. If it printed no error, the system probably killed it "
+                "for lack of memory: lower --workers."
+            ) from None
+        return FlatBatch(layout, buffer)
+
+    def kill(self) -> None:
+        self._process.kill()
 
 
-def _batch_or_error(make_batch: Callable[[int], Any], step: Any) -> Any:
-    """Returns a user's error instead of raising it, as DataLoader would wrap it in a traceback."""
-    try:
-        return make_batch(step)
-    except Exception as error:
-        if not is_user_error(error):
-            raise
-        return UserError(str(error))
-
-
-def _ignore_stop_signals(_worker: int) -> None:
-    """Keeps a worker alive until the trainer has saved: a stop signal goes to every process."""
-    for number in STOP_SIGNALS:
+def _send_batches(make_batch: Callable[[int], Any], steps: range, connection: Connection) -> None:
+    """Runs in a worker. Sends each batch as a pickled header, and then the buffer's raw bytes."""
+    for number in STOP_SIGNALS:  # they go to every process, but the trainer must save first
         signal.signal(number, signal.SIG_IGN)
+    torch.set_num_threads(1)
+    allocator.reuse_everything()
+    with _as_socket(connection) as channel, suppress(ConnectionError):  # if the trainer has gone
+        for step in steps:
+            try:
+                layout, buffer = FlatBatch.of(make_batch(step))
+            except Exception as error:
+                if not is_user_error(error):
+                    raise
+                connection.send(UserError(str(error)))
+                return
+            connection.send((layout, len(buffer)))
+            channel.sendall(buffer.numpy().data)
 
 
-def _copy_to_gpu(batch: Any, device: torch.device, copy_stream: torch.cuda.Stream) -> Any:
-    """Copies the batch on its own CUDA stream.
+def _as_socket(connection: Connection) -> socket.socket:
+    return socket.fromfd(connection.fileno(), socket.AF_UNIX, socket.SOCK_STREAM)
 
-    The host runs ahead of the GPU, so the copy overlaps the previous step.
-    """
-    with torch.cuda.stream(copy_stream):
-        batch = to_device(batch, device)
-    compute_stream = torch.cuda.current_stream(device)
-    compute_stream.wait_stream(copy_stream)
-    tree_map_only(torch.Tensor, lambda x: x.record_stream(compute_stream), batch)
-    return batch
+
+def _receive_into(channel: socket.socket, missing: memoryview) -> None:
+    """Fills the memory, usually in one system call, which leaves the GIL to the training step."""
+    while missing:
+        received = channel.recv_into(missing, flags=socket.MSG_WAITALL)
+        if not received:
+            raise EOFError
+        missing = missing[received:]

@@ -14,7 +14,7 @@ from torch import Tensor
 from schemas.runtime.threads import prefetch
 from trainer.config.model import Precision
 from trainer.engine.device import autocast
-from trainer.engine.loader import to_device
+from trainer.engine.transfer import to_device
 from trainer.model.feature_cache import FeatureCache
 from trainer.model.knowledge_clip import KnowledgeClip
 from trainer.model.packer import Packer, long_tensor

@@ -11,9 +11,9 @@ from tests.support.helpers import ROOT, torchrun
 from tests.support.raw_gradients import raw_gradients
 from tests.support.reference import assert_same_gradients, gradients, perturbed_model
 from trainer.config.training import LossWeights, Recipe, RuntimeConfig
-from trainer.engine.loader import to_device
 from trainer.engine.ranks import World
 from trainer.engine.step import TrainStep
+from trainer.engine.transfer import to_device
 from trainer.model.packed import compile_blocks
 from trainer.pretraining.collate import make_batch
 from trainer.pretraining.objective import Pretraining

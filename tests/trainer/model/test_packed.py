@@ -7,7 +7,7 @@ from open_clip.transformer import QuickGELU, ResidualAttentionBlock
 from torch._subclasses import FakeTensorMode
 
 from tests.support.reference import assert_same_gradients, gradients
-from trainer.engine.loader import to_device
+from trainer.engine.transfer import to_device
 from trainer.model import packed
 from trainer.model.packed import Packing, attend, attend_varlen, run_blocks
 
