@@ -2,7 +2,7 @@
 
 The commands are `download`, `synthetic`, `build`, `shards` and `demo`. A build flows through:
 
-    sources/    reads one data set each, and divides it into tasks
+    sources/    reads one data set each, and divides it into shard tasks
     planning/   defines what a source is given and what it returns
     graph/      cleans and splits a knowledge graph, and samples its subgraphs
     job/        runs the tasks on Beam

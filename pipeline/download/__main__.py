@@ -41,6 +41,7 @@ def download(
             "https://github.com/iacercalixto/visualsem. Put nodes.v2.json, tuples.v2.json, "
             f"glosses.v2.tgz and images.tgz in {folder}, packed or unpacked."
         )
+    require(source in FILES, f"{source} has no download address. Put its files in {folder}.")
     require(
         limit is None or (source == "cc3m" and limit > 0),
         "--limit is a number of cc3m's tars, at least 1.",

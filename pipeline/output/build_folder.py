@@ -17,7 +17,6 @@ from typing import get_args
 
 import msgspec
 
-from pipeline.config import GRAPH
 from pipeline.output.task_result import TaskResult
 from schemas.errors import UserError, require
 from schemas.io import storage
@@ -47,8 +46,8 @@ def shard_path(source: str, kind: RecordKind, number: int) -> str:
     """Returns a shard's path within the output folder, such as "coco/triplets-00007.tar"."""
     if kind == "held_out":
         return f"held_out/{source}/triplets-{number:05d}.tar"
-    # Image-text pairs are triplets too. They need another name only in a source that has both.
-    stem = "triplets" if kind == "pairs" and source != GRAPH else kind
+    # Image-text pairs are triplets too, and go by that name in the two sources that have no others.
+    stem = "triplets" if kind == "pairs" and source in ("coco", "cc3m") else kind
     return f"{source}/{stem}-{number:05d}.tar"
 
 

@@ -47,7 +47,8 @@ class ShardWriter:
         self._number = task_number
         self._seed = seed
         self._records: dict[RecordKind, list[EncodedRecord]] = defaultdict(list)
-        self._overflow = tempfile.TemporaryFile(buffering=BUFFER_BYTES)  # noqa: SIM115  # see commit
+        # Holds the records beyond MAX_BYTES_IN_MEMORY. `commit` closes it.
+        self._overflow = tempfile.TemporaryFile(buffering=BUFFER_BYTES)  # noqa: SIM115
 
     def encode(self, records: Iterable[Record]) -> None:
         """Encodes and counts all of the task's records. Call it once."""

@@ -16,7 +16,7 @@ from schemas.errors import require
 from schemas.io import storage
 from schemas.io.outputs import foreign_file_error
 from schemas.runtime.console import progress, say
-from trainer.engine.objective import Metrics, TrainSpec
+from trainer.engine.objective import StepMetrics, TrainSpec
 from trainer.engine.run import Run
 
 FLUSH_SECONDS = 1.0
@@ -34,7 +34,7 @@ class MetricsLogger(ExitStack):
         super().__init__()
         self._run = run
         self._spec = spec
-        self._pending: dict[int, Metrics] = {}  # by step, since the last flush
+        self._pending: dict[int, StepMetrics] = {}  # by step, since the last flush
         self._data_wait_seconds = 0.0  # since the last flush
         self._skipped_in_a_row = 0
         self._logs: dict[str, Path] = {}  # from each log's URL to the local file that is written
@@ -64,7 +64,7 @@ class MetricsLogger(ExitStack):
             yield batch
             asked_at = time.monotonic()
 
-    def record(self, step: int, metrics: Metrics) -> None:
+    def record(self, step: int, metrics: StepMetrics) -> None:
         self._pending[step] = metrics
 
     def flush_is_due(self) -> bool:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from trainer.model.knowledge_clip import KnowledgeClip
 
 Features = dict[str, Tensor]  # each is [rows, ...], and the number of rows may differ by name
-Metrics = dict[str, Tensor]  # scalars, still on the device
+StepMetrics = dict[str, Tensor]  # scalars, still on the device
 
 
 class Objective(nn.Module, ABC):
@@ -27,7 +27,7 @@ class Objective(nn.Module, ABC):
         """Returns the features and labels of one micro-batch. Each costs one all-gather."""
 
     @abstractmethod
-    def losses(self, features: Features) -> Metrics:
+    def losses(self, features: Features) -> StepMetrics:
         """Returns the metrics of the global batch, of which "loss" is minimised and all are logged.
 
         It must use no trainable parameter: those get their gradients only through the features.

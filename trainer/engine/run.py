@@ -95,9 +95,9 @@ class Run(ExitStack):
                 for step in msgspec.json.decode(storage.read_bytes(self._record), type=list[int])
                 if not checkpoints.is_complete(checkpoints.step_folder(url, step))
             }
-        elif not self._complete:  # formats 1 and 2 have no record, so a checkpoint vouches instead
-            for log in filter(storage.exists, (storage.join(url, name) for name in LOGS)):
-                raise foreign_file_error(log)
+        elif not self._complete and (logs := set(storage.list_names(url)) & set(LOGS)):
+            # Formats 1 and 2 have no record, so there a checkpoint vouches for the logs.
+            raise foreign_file_error(storage.join(url, min(logs)))
         coming_steps = range(self.first_step + 1, self.config.recipe.steps + 1)
         for step in set(folders).intersection(coming_steps) - self._unfinished:
             if clashes := set(storage.list_names(folders[step])) & set(checkpoints.FILES):

@@ -11,7 +11,7 @@ from schemas.runtime import allocator
 from schemas.runtime.hashing import stable_hash
 from trainer.config.training import Recipe, RuntimeConfig
 from trainer.engine.device import autocast
-from trainer.engine.objective import Features, Metrics, Objective
+from trainer.engine.objective import Features, Objective, StepMetrics
 from trainer.engine.optimizer import build_optimizer, freeze_towers, learning_rate_factor
 from trainer.engine.ranks import World
 from trainer.model.packed import compile_blocks
@@ -45,7 +45,7 @@ class TrainStep:
                 broadcast_buffers=False,
             )
 
-    def __call__(self, step: int, micro_batches: Sequence[Any]) -> Metrics:
+    def __call__(self, step: int, micro_batches: Sequence[Any]) -> StepMetrics:
         """Takes a step on this rank's micro-batches, and returns the global batch's metrics.
 
         Steps count from 0. Nothing here waits for the GPU.
@@ -68,7 +68,7 @@ class TrainStep:
         self.objective.model.cap_scale()
         return metrics | {"grad_norm": grad_norm}
 
-    def backward(self, step: int, micro_batches: Sequence[Any]) -> Metrics:
+    def backward(self, step: int, micro_batches: Sequence[Any]) -> StepMetrics:
         """Leaves the global batch's gradients in the parameters, and returns its metrics.
 
         A contrastive loss needs all features at once, so plain gradient accumulation would change
@@ -108,7 +108,7 @@ class TrainStep:
     def _forward(self, module: nn.Module, step: int, index: int, batch: Any) -> Features:
         """Runs a micro-batch, seeded so that a second pass or a resume draws the same drop path."""
         seed = stable_hash(self._recipe.seed, step, self._world.rank, index)
-        torch.default_generator.manual_seed(seed)
+        torch.manual_seed(seed)  # on every device
         with autocast(self._precision, self._world.device):
             return module(batch)
 

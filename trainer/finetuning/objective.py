@@ -3,7 +3,7 @@
 import torch
 import torch.nn.functional as F
 
-from trainer.engine.objective import Features, Metrics, Objective
+from trainer.engine.objective import Features, Objective, StepMetrics
 from trainer.finetuning.batches import FinetuneBatch
 from trainer.model.knowledge_clip import KnowledgeClip
 
@@ -25,10 +25,10 @@ class FineTuning(Objective):
         return self.model(batch.inputs) | {
             "is_right": batch.is_right.long(),
             "credit": batch.credit,
-            "log_scale": self.model.log_scale.repeat(1),  # as a row, since `losses` uses no weight
+            "log_scale": self.model.log_scale.repeat(1),  # `losses` may use no parameter
         }
 
-    def losses(self, features: Features) -> Metrics:
+    def losses(self, features: Features) -> StepMetrics:
         scale = features["log_scale"].mean().exp()
         logits = scale * features["queries"] @ features["candidates"].T  # [queries, candidates]
         credit = features["credit"].detach()

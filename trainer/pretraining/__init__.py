@@ -22,9 +22,14 @@ To add a loss called `foo`:
 
 1. Write it as a function in `losses`, as a mean over the global batch.
 2. Add `"foo": losses.foo(...)` to the terms in `objective.Pretraining.losses`.
-3. Add `foo_weight` to `trainer.config.training.LossWeights`.
+3. Add `foo_weight: float = 0.0` as the last field of `trainer.config.training.LossWeights`.
 
 That gives it a flag, a field in the logs and a place in the progress bar. If it needs other
 embeddings or labels, add an entry to `queries` or `labels` in `collate.collate`, and it arrives in
-`features` under that name. New trainable layers belong in the model, and run in `forward`.
+`features` under that name. A query gives Y, unless its name is among the `r_names` that `collate`
+passes to `pack_queries`. New trainable layers belong in the model, and run in `forward`. Earlier
+checkpoints lack their weights, so `checkpoints._read_upgraded` must supply them.
+
+Test the loss against a plain version in tests/trainer/pretraining/test_losses.py, and describe it
+in docs/method.md.
 """

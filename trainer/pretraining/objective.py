@@ -3,7 +3,7 @@
 import torch
 
 from trainer.config.training import LossWeights
-from trainer.engine.objective import Features, Metrics, Objective
+from trainer.engine.objective import Features, Objective, StepMetrics
 from trainer.model.knowledge_clip import KnowledgeClip
 from trainer.model.towers import Towers
 from trainer.pretraining import losses
@@ -25,14 +25,14 @@ class Pretraining(Objective):
     def forward(self, batch: PretrainBatch) -> Features:
         """Returns the Y of the queries that `collate` named, and its labels.
 
-        It adds what else needs weights: E2R's logits, G2E's features and the teacher's embeddings.
+        It adds what else needs parameters: E2R's logits, G2E's features and the teacher's output.
         """
         encoded = self.model.encode(batch.inputs.towers)
         features = self.model.fuse(encoded, batch.inputs.fusion)
         gates = self.model.gate(features.pop("edge_r")).float().sigmoid()[:, 0]
         features["relation_logits"] = self.model.relation_logits(features.pop("triplet_r"))
         features["graph_features"] = losses.graph_features(features["nodes"], gates, batch.walks)
-        features["log_scale"] = self.model.log_scale.repeat(1)  # as `losses` may use no weight
+        features["log_scale"] = self.model.log_scale.repeat(1)  # `losses` may use no parameter
         if self.teacher is self.model.towers:
             features["teacher"] = encoded.embeddings[batch.teacher.student_rows]
         elif self.teacher is not None:
@@ -44,7 +44,7 @@ class Pretraining(Objective):
             features["teacher"] = targets[batch.teacher.teacher_rows]
         return features | batch.labels
 
-    def losses(self, features: Features) -> Metrics:
+    def losses(self, features: Features) -> StepMetrics:
         def entities(y: str, identities: str) -> losses.Entities:
             return losses.Entities(features[y], *features[identities].unbind(1))
 

@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from schemas.errors import require
 from schemas.records import Record, RecordKind
@@ -12,6 +13,12 @@ from trainer.engine.sampler import EpochSampler, SourceMixture, even_share
 from trainer.pretraining.samples import SubgraphSample, TripletSample, draw_subgraph, draw_triplet
 
 TRIPLETS_PER_SUBGRAPH = 16
+
+
+class _Slot(NamedTuple):
+    source: str
+    in_source: int  # the position in that source's own stream
+    position: int  # in the stream of all sources
 
 
 class _RecordStream:
@@ -40,10 +47,10 @@ class _RecordStream:
 
         They come source by source, so that neighbouring records share a range read.
         """
-        slots = sorted((self.mixture[start + offset], start + offset) for offset in offsets)
-        records = self._reader.read(self.samplers[source][index] for (source, index), _ in slots)
-        for ((source, index), position), (_key, record) in zip(slots, records, strict=True):
-            yield position, record, stable_hash(*self._salt, source, index)
+        slots = sorted(_Slot(*self.mixture[start + offset], start + offset) for offset in offsets)
+        records = self._reader.read(self.samplers[slot.source][slot.in_source] for slot in slots)
+        for slot, (_key, record) in zip(slots, records, strict=True):
+            yield slot.position, record, stable_hash(*self._salt, slot.source, slot.in_source)
 
 
 class Stream:

@@ -5,13 +5,16 @@ To add a task, copy entailment.py, which is the shortest complete example:
 1. Save it as trainer/tasks/<name>.py. A task is found by its module's name, and the module's last
    line, `TASK = YourClass`, says which class it is.
 2. Subclass `MatchingTask` (base.py), and set `name` and `default_split`.
-3. Write `read`. It finds its files through `self.files` (files.py), yields an `Example` for each
-   good row of the split, and calls `self.files.skip` for each bad one.
-4. Write `matchings`. It turns `self.examples` into queries, candidates and right answers
-   (`Matching`, in trainer/inference/matching.py).
+3. Write `read`. It checks the split with `need_split`, and finds its files through `self.files`
+   (files.py): images by name with `named_images`, or COCO's and Flickr's with `public_images`. It
+   yields an `Example` for each good row, and calls `self.files.skip` for each bad one.
+4. Write `matchings`. It turns `self.examples` into queries, one for each example, with their
+   candidates and right answers (`Matching`, in trainer/inference/matching.py).
 5. If accuracy is not the metric, override `metrics` with the functions of metrics.py.
 6. In trainer/config/tasks.py, add the name to `TaskName`, and in `check_use_with` to each flag that
-   the task takes, such as `images`. A new flag goes into `TaskData`.
+   the task takes, such as `images`. A new flag goes into `TaskData`, and into `_resume_settings`
+   in trainer/finetuning/setup.py if it changes what fine-tuning learns. A task with many labels
+   also lists itself for --labels-per-step, there and in trainer/config/training.py.
 7. Test the reader in tests/trainer/tasks/, and add a row to the table in docs/evaluation.md.
 
 The rest is shared: checking the images, leaving out what a model was trained on, the confidence

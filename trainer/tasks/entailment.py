@@ -56,7 +56,7 @@ class Entailment(MatchingTask):
                 self.files.skip(place, f"the image {line.image_id}.jpg is missing")
 
     def matchings(self) -> list[Matching]:
-        """Matches Y(image, -, sentence) against the three words."""
+        """Matches Y(image, -, sentence) against Y(word, -, -) of each of the three words."""
         queries = [Query(head=example.image, tail=example.texts[0]) for example in self.examples]
         candidates = [[Query(head=word)] for word in WORDS.values()]
         right = [{example.label: 1.0} for example in self.examples]

@@ -15,7 +15,7 @@ FILES = ("add_att", "add_obj", "replace_att", "replace_obj", "replace_rel", "swa
 NO_ID = -1  # for a file name that is not COCO's, and so matches no image
 
 
-class Item(Struct):
+class CaptionPair(Struct):
     filename: str
     caption: str
     negative_caption: str
@@ -33,7 +33,7 @@ class SugarCrepe(MatchingTask):
             name: self.files.data.require_file(f"{name}.json", rf"{name}\.json") for name in FILES
         }
         items = [
-            (name, f"{file.name}, item {key}", parse_item(raw, Item))
+            (name, f"{file.name}, item {key}", parse_item(raw, CaptionPair))
             for name, file in files.items()
             for key, raw in file.read_json(dict[str, Raw]).items()
         ]
