@@ -22,10 +22,14 @@ import torch
 import torch.nn.functional as F
 from open_clip.transformer import QuickGELU, ResidualAttentionBlock
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.varlen import varlen_attn
 from torch.utils.checkpoint import checkpoint
 
 GELU_SLOPE = 1.702  # QuickGELU(x) = x * sigmoid(1.702 * x)
+# All but cuDNN's, which torch prefers on an H100. It makes a new plan for each new shape, and
+# nearly every batch has one.
+ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Packing(NamedTuple):
@@ -154,7 +158,7 @@ def _run_block(
     if pooled is not None and not x.is_cuda:
         attended = _attend_without_kv(block, x, packing, pooled).flatten(1)
     elif prefixes:  # attention needs whole sequences, so the shared rows are expanded for it alone
-        q, k, v = (t.index_select(0, prefixes.row_of_token) for t in project_qkv(block, x, pooled))
+        q, k, v = (_repeat_rows(t, prefixes.row_of_token) for t in project_qkv(block, x, pooled))
         attended = (
             attend(q, k, v, packing, causal=True).flatten(1).index_select(0, prefixes.token_of_row)
         )
@@ -162,6 +166,14 @@ def _run_block(
         q, k, v = project_qkv(block, x, pooled)
         attended = attend(q, k, v, packing, causal=False).flatten(1)
     return add_branches(block, x if pooled is None else x[pooled], attended, *masks)
+
+
+def _repeat_rows(x: Tensor, rows: Tensor) -> Tensor:
+    """Returns `x[rows]`, and sums the gradients of a row's copies in fp32.
+
+    Every text has a copy of the start token, and CUDA would round that long sum at each term.
+    """
+    return (x.float() if x.requires_grad else x).index_select(0, rows).to(x.dtype)
 
 
 def _project_qkv(block: Any, x: Tensor, pooled: Tensor | None) -> tuple[Tensor, ...]:
@@ -208,6 +220,7 @@ def compile_blocks(model: nn.Module) -> None:
             module.compiled_steps = steps
 
 
+@sdpa_kernel(ATTENTION_KERNELS)
 def attend(q: Tensor, k_THD: Tensor, v_THD: Tensor, packing: Packing, causal: bool) -> Tensor:
     """Computes attention within each sequence. `q` and the result are [T, H, D] or [N, H, D]."""
     is_ragged = len(packing.group_sizes) > 1

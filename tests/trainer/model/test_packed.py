@@ -10,6 +10,7 @@ from tests.support.reference import assert_same_gradients, gradients
 from trainer.engine.transfer import to_device
 from trainer.model import packed
 from trainer.model.packed import Packing, attend, attend_varlen, run_blocks
+from trainer.model.packer import pack_tokens
 
 WIDTH = 64
 
@@ -91,3 +92,17 @@ def test_the_cuda_kernel_agrees_with_the_cpu(query_rows, causal):
         result.square().sum().backward()
         results.append([x.float().cpu() for x in (result, q.grad, k.grad, v.grad)])
     torch.testing.assert_close(*results, rtol=0.05, atol=0.15)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_cuda_sums_the_gradients_of_a_token_that_2000_texts_share(block):
+    device = torch.device("cuda")
+    inputs = to_device(pack_tokens(None, [(0, word) for word in range(1, 2001)]), device)
+    x = torch.randn(2001, WIDTH, device=device, requires_grad=True)
+    found = []
+    for is_bf16 in (False, True):
+        with torch.autocast("cuda", torch.bfloat16, enabled=is_bf16):
+            y = run_blocks([block.to(device)], x, inputs.packing, causal_prefixes=inputs.prefixes)
+        found.append(torch.autograd.grad(y[1::2].sum(), x)[0][0])
+    exact, rounded = found
+    assert (rounded - exact).norm() < 0.02 * exact.norm()
