@@ -58,7 +58,8 @@ class RuntimeConfig:
     precision: Precision = "auto"
     """auto is bf16 if the processor supports it natively, else fp32. Weights stay fp32."""
     micro_batch_size: int | None = None
-    """Samples that a rank runs at once. The gradients stay those of the whole batch (GradCache)."""
+    """Samples that a rank runs at once. By default as many as fit the device's memory.
+    The gradients stay those of the whole batch (GradCache)."""
     recompute_activations: bool = False
     """Activation checkpointing: less memory for about a third more time."""
     compile: bool = False

@@ -28,8 +28,8 @@ def train(run: Run, loaded: LoadedModel, spec: TrainSpec) -> None:
     recipe = run.config.recipe
     world = run.world
     model = loaded.model
-    runtime = memory.fit_to_device(run.config.runtime, model, world)
-    train_step = TrainStep(spec.objective, recipe, runtime, world)
+    train_step = TrainStep(spec.objective, recipe, run.config.runtime, world)
+    runtime = train_step.runtime
     if recipe.freeze == "both" and world.device.type == "cpu":
         model.feature_cache = FeatureCache(model.towers, memory.capacity(world) // 4)
     if run.resumed_from:

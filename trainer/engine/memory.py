@@ -10,14 +10,25 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
+from torch import nn
 
 from schemas.errors import UserError
+from trainer.config.model import Precision
 from trainer.config.training import RuntimeConfig
+from trainer.engine.device import choose_precision
+from trainer.engine.objective import Objective
 from trainer.engine.ranks import World
+from trainer.model.knowledge_clip import KnowledgeClip
 
-LARGE_MODEL_PARAMETERS = 400e6
-SMALL_DEVICE_BYTES = 36 * 2**30
-SMALL_MICRO_BATCH = 8
+USABLE_SHARE = 0.85  # of a device; the rest is for the losses, the libraries and fragmentation
+FEWEST_SAMPLES = 8  # in a micro-batch; with fewer, recomputing activations is the faster way
+# The weight, its gradient, DDP's copy of that and AdamW's two moments in fp32, and a copy in bf16.
+BYTES_PER_TRAINED_WEIGHT = 5 * 4 + 2
+BYTES_PER_ACTIVATION = {"bf16": 40, "fp32": 68}  # what a block keeps of each value of its input
+ENTITIES_PER_SAMPLE = 2.5  # a triplet's head and tail, and its share of the subgraphs' nodes
+FUSED_ENTITIES_PER_SAMPLE = 6  # each of those is in two or three of the fusion's queries
+LONG_TEXT_TOKENS = 40  # as a mean over a batch
+
 # On a CPU a failed allocation is a plain RuntimeError, from torch's allocator or from oneDNN.
 # oneDNN's "could not create a primitive descriptor" is another fault: an unsupported operation.
 CPU_OUT_OF_MEMORY = re.compile(r"can't allocate memory|could not create a primitive(?! descriptor)")
@@ -30,18 +41,55 @@ def capacity(world: World) -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // world.local_size
 
 
-def fit_to_device(runtime: RuntimeConfig, model: torch.nn.Module, world: World) -> RuntimeConfig:
-    """Turns on micro-batches and activation checkpointing for a large model on a small device.
+def fit_to_device(
+    runtime: RuntimeConfig, objective: Objective, batch_size: int, world: World
+) -> RuntimeConfig:
+    """Chooses a micro-batch size if the user gave none, and a rank's samples may not fit.
 
-    ViT-L/14 needs about 1.4 GB for each triplet. A micro-batch size from the user is left alone.
+    If only very few samples fit, it turns on activation checkpointing too. Every rank calls this,
+    and gets the answer for the smallest device, since all must divide the batch alike.
     """
-    is_large = sum(weight.numel() for weight in model.parameters()) > LARGE_MODEL_PARAMETERS
-    if runtime.micro_batch_size or not is_large or capacity(world) > SMALL_DEVICE_BYTES:
+    if runtime.micro_batch_size:
         return runtime
-    world.say(
-        f"To fit this device: --micro-batch-size {SMALL_MICRO_BATCH} --recompute-activations."
+    smallest = min(world.all_gather_object([capacity(world)]))
+    room = USABLE_SHARE * smallest - weight_bytes(objective)
+    precision = choose_precision(runtime.precision, world.device)
+    per_rank = batch_size // world.size
+    recompute = runtime.recompute_activations or room < (
+        min(per_rank, FEWEST_SAMPLES) * sample_bytes(objective.model, precision, recompute=False)
     )
-    return replace(runtime, micro_batch_size=SMALL_MICRO_BATCH, recompute_activations=True)
+    size = max(1, int(room / sample_bytes(objective.model, precision, recompute)))
+    if size >= per_rank and recompute == runtime.recompute_activations:
+        return runtime
+    more = " --recompute-activations" if recompute else ""
+    world.say(f"To fit {smallest / 2**30:.0f} GiB: --micro-batch-size {size}{more}.")
+    return replace(runtime, micro_batch_size=size, recompute_activations=recompute)
+
+
+def weight_bytes(objective: Objective) -> int:
+    """Estimates the memory that does not depend on the batch: the model, its teacher and AdamW."""
+    return sum(
+        weight.numel() * (BYTES_PER_TRAINED_WEIGHT if weight.requires_grad else weight.itemsize)
+        for weight in objective.parameters()
+    )
+
+
+def sample_bytes(model: KnowledgeClip, precision: Precision, recompute: bool) -> float:
+    """Estimates the activations of one sample, for data that is all images or all texts."""
+    per_value = BYTES_PER_ACTIVATION[precision]
+
+    def per_token(blocks: nn.ModuleList) -> int:
+        """The running block holds all its activations, and each earlier one what backward needs."""
+        weight = next(blocks.parameters())  # of a layer norm, so it has the blocks' width
+        kept = (weight.itemsize if recompute else per_value) if weight.requires_grad else 0
+        return len(weight) * (per_value + kept * (len(blocks) - 1))
+
+    clip = model.towers.clip
+    in_fusion = FUSED_ENTITIES_PER_SAMPLE * per_token(model.fusion.blocks)
+    return max(
+        tokens * (ENTITIES_PER_SAMPLE * per_token(tower.transformer.resblocks) + in_fusion)
+        for tower, tokens in ((clip.visual, model.packer.image_tokens), (clip, LONG_TEXT_TOKENS))
+    )
 
 
 @contextmanager

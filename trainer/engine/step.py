@@ -11,6 +11,7 @@ from schemas.runtime import allocator
 from schemas.runtime.hashing import stable_hash
 from trainer.config.training import Recipe, RuntimeConfig
 from trainer.engine.device import autocast
+from trainer.engine.memory import fit_to_device
 from trainer.engine.objective import Features, Objective, StepMetrics
 from trainer.engine.optimizer import build_optimizer, freeze_towers, learning_rate_factor
 from trainer.engine.ranks import World
@@ -26,13 +27,13 @@ class TrainStep:
         self.objective = objective.to(world.device)
         self._recipe = recipe
         self._world = world
-        self._precision = runtime.precision
         if world.device.type == "cpu":
             allocator.reuse_everything()
         model = objective.model.train()
         model.fusion.drop_path = recipe.drop_path
         freeze_towers(model, recipe.freeze)
-        model.towers.recompute = model.fusion.recompute = runtime.recompute_activations
+        self.runtime = fit_to_device(runtime, objective, recipe.batch_size, world)
+        model.towers.recompute = model.fusion.recompute = self.runtime.recompute_activations
         if runtime.compile:
             compile_blocks(model)
         self.optimizer = build_optimizer(model, recipe)
@@ -109,7 +110,7 @@ class TrainStep:
         """Runs a micro-batch, seeded so that a second pass or a resume draws the same drop path."""
         seed = stable_hash(self._recipe.seed, step, self._world.rank, index)
         torch.manual_seed(seed)  # on every device
-        with autocast(self._precision, self._world.device):
+        with autocast(self.runtime.precision, self._world.device):
             return module(batch)
 
 

@@ -1,30 +1,78 @@
 import os
 import sys
+from copy import deepcopy
+from functools import cache
 
 import psutil
 import pytest
 import torch
 
 from schemas.errors import UserError
+from schemas.shard_reader import ShardReader
 from tests.support.helpers import python
 from tests.support.runs import flags
-from trainer.config.training import RuntimeConfig
+from trainer.config.training import LossWeights, RuntimeConfig
 from trainer.engine import memory
+from trainer.engine.optimizer import freeze_towers
 from trainer.engine.ranks import World
+from trainer.model.backbones import start_model
+from trainer.pretraining.collate import make_batch
+from trainer.pretraining.objective import Pretraining
+from trainer.pretraining.stream import Stream
 
+CPU = torch.device("cpu")
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="the limit is for Linux")
 
 
-@pytest.mark.parametrize(("gib", "expected"), [(24, (8, True)), (80, (None, False))])
-def test_a_large_model_on_a_small_device_gets_small_micro_batches(monkeypatch, gib, expected):
-    large = torch.nn.Linear(21_000, 21_000, device="meta")
-    world = World(torch.device("cpu"))
+@cache
+def objective_without_weights(backbone):
+    with torch.device("meta"):
+        model = start_model(backbone, None, ["is a"])
+    return Pretraining(model, deepcopy(model.towers), LossWeights())
+
+
+def fitted(monkeypatch, backbone, gib, batch_size, **runtime):
     monkeypatch.setattr(memory, "capacity", lambda _: gib * 2**30)
-    fitted = memory.fit_to_device(RuntimeConfig(), large, world)
-    assert (fitted.micro_batch_size, fitted.recompute_activations) == expected
-    chosen = RuntimeConfig(micro_batch_size=2)
-    assert memory.fit_to_device(chosen, large, world) == chosen
+    objective = objective_without_weights(backbone)
+    return memory.fit_to_device(RuntimeConfig("bf16", **runtime), objective, batch_size, World(CPU))
+
+
+@pytest.mark.parametrize(
+    ("backbone", "gib", "batch_size", "sizes", "recomputes"),
+    [
+        ("ViT-B-32", 16, 32, [None], False),
+        ("ViT-B-32", 80, 256, [None], False),
+        ("ViT-B-32", 80, 2048, range(512, 1400), False),  # 1,400 samples would take 80 GiB
+        ("paper", 80, 256, range(64, 160), False),  # as would 160 of these
+        ("paper", 16, 32, range(8, 32), True),
+        ("paper", 4, 32, [1], True),
+    ],
+)
+def test_micro_batches_are_chosen_to_fit(monkeypatch, backbone, gib, batch_size, sizes, recomputes):
+    runtime = fitted(monkeypatch, backbone, gib, batch_size)
+    assert runtime.micro_batch_size in sizes and runtime.recompute_activations == recomputes
+
+
+def test_a_users_micro_batch_size_stays(monkeypatch):
+    assert fitted(monkeypatch, "paper", 4, 32, micro_batch_size=9) == RuntimeConfig("bf16", 9)
+
+
+@pytest.mark.parametrize("freeze", ["none", "both"])
+def test_the_estimate_covers_what_autograd_keeps(shards, freeze):
+    reader = ShardReader(str(shards))
+    model = start_model("tiny", None, reader.manifest.relations)
+    freeze_towers(model, freeze)
+    batch = make_batch(Stream(reader, 128, seed=0), model.packer, model.config.relations, 0)
+    kept = {}
+
+    def keep(tensor):
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda _: None):
+        Pretraining(model, None, LossWeights())(batch)
+    estimate = 128 * memory.sample_bytes(model, "fp32", recompute=False)
+    assert estimate / 10 < sum(storage.nbytes() for storage in kept.values()) < estimate
 
 
 @linux_only
@@ -34,7 +82,7 @@ def test_an_allocation_beyond_the_capacity_fails_and_the_limit_is_lifted(monkeyp
     monkeypatch.setattr(memory, "capacity", lambda _: process.memory_info().rss + 2**29)
     with (
         pytest.raises(UserError, match="out of memory"),
-        memory.report_out_of_memory(World(torch.device("cpu"))),
+        memory.report_out_of_memory(World(CPU)),
     ):
         torch.empty(process.memory_info().data + 2**30, dtype=torch.uint8)
     assert process.rlimit(psutil.RLIMIT_DATA) == limit
@@ -48,7 +96,7 @@ def test_an_allocation_beyond_the_capacity_fails_and_the_limit_is_lifted(monkeyp
     ],
 )
 def test_only_onednns_failure_to_allocate_counts_as_out_of_memory(message, expected):
-    with pytest.raises(expected), memory.report_out_of_memory(World(torch.device("cpu"))):
+    with pytest.raises(expected), memory.report_out_of_memory(World(CPU)):
         raise RuntimeError(message)
 
 
@@ -63,7 +111,8 @@ def test_a_run_that_is_out_of_memory_names_the_flag(shards, tmp_path):
         "memory.capacity = lambda _: psutil.Process().memory_info().rss + 2**29\n"
         "train.main()\n"
     )
-    command = [*flags(shards, tmp_path, steps=1), "--batch-size=12000", "--precision=fp32"]
+    sizes = "--batch-size=12000", "--micro-batch-size=12000"
+    command = [*flags(shards, tmp_path, steps=1), *sizes, "--precision=fp32"]
     result = python("-c", script, *command, check=False, env=os.environ | NO_GPU)
     assert result.returncode == 1
     assert "error: out of memory. Lower --micro-batch-size" in result.stderr
