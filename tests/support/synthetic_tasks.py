@@ -124,3 +124,8 @@ def _write_sugarcrepe(root, scenes):
             captions = {"caption": f" a {figure.name}\n", "negative_caption": f"a {wrong.name}"}
             items[str(id)] = {"filename": f"{id:012d}.jpg", **captions}
         write(root / f"data/{name}.json", json.dumps(items))
+        if not name.startswith("add"):
+            rows = [
+                item | {"caption2": f"a drawing of{item['caption']}"} for item in items.values()
+            ]
+            write(root.parent / f"sugarcrepe_pp/data/{name}.json", json.dumps(rows))

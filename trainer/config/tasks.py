@@ -15,7 +15,9 @@ from schemas.runtime.cli import (
 from trainer.config.model import BackboneConfig, Precision
 
 # The tasks that are read from a data set's files. Each is a module of trainer.tasks.
-TaskName = Literal["retrieval", "vqa", "entailment", "classification", "glue", "sugarcrepe"]
+TaskName = Literal[
+    "retrieval", "vqa", "entailment", "classification", "glue", "sugarcrepe", "sugarcrepe_pp"
+]
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class TaskData:
     def check_use_with(self, task: str) -> None:
         """Refuses the flags that `task` would ignore."""
         uses = {
-            "images": ["retrieval", "vqa", "entailment", "classification", "sugarcrepe"],
+            "images": [name for name in get_args(TaskName) if name != "glue"],
             "columns": ["classification" if self.class_names else "retrieval"],
             "subset": ["glue", "retrieval", "links"],
             "templates": ["classification"],

@@ -21,7 +21,7 @@ from trainer.tasks.base import MatchingTask, task_class
 
 def finetune(config: FinetuneConfig) -> None:
     """Starts or resumes the run in `config.output`, and trains it to its last step."""
-    require(config.name != "sugarcrepe", "sugarcrepe is for evaluation only.")
+    require(not config.name.startswith("sugarcrepe"), f"{config.name} is for evaluation only.")
     with join_world() as world:
         task: MatchingTask = task_class(config.name)(config.data, training=True, world=world)
         with Run(config, world, _resume_settings(config, task)) as run:

@@ -53,6 +53,7 @@ class MatchResult(NamedTuple):
     rank: np.ndarray  # [queries]: the rank of the best right candidate
     top: np.ndarray  # [queries, up to TOP_K]: the most similar candidates, in order
     cosine: np.ndarray  # [queries]: the similarity to the first of those
+    vectors: Tensor = torch.empty(0)  # the embeddings of the matching's `all_queries`
 
     @property
     def best(self) -> np.ndarray:
@@ -114,4 +115,5 @@ def match(matching: Matching, vectors: Tensor) -> MatchResult:
         cosines, top = scores.topk(min(TOP_K, scores.shape[1]))
         rank = ranks(scores, is_right.gather(1, columns))
         chunks.append((rank, columns.gather(1, top), cosines[:, 0]))
-    return MatchResult(*(torch.cat(field).cpu().numpy() for field in zip(*chunks, strict=True)))
+    all_ranks, tops, top_cosines = (torch.cat(x).cpu().numpy() for x in zip(*chunks, strict=True))
+    return MatchResult(all_ranks, tops, top_cosines, vectors)

@@ -11,8 +11,8 @@ To add a task, copy entailment.py, which is the shortest complete example:
 4. Write `matchings`. It turns `self.examples` into queries, one for each example, with their
    candidates and right answers (`Matching`, in trainer/inference/matching.py).
 5. If accuracy is not the metric, override `metrics` with the functions of metrics.py.
-6. In trainer/config/tasks.py, add the name to `TaskName`, and in `check_use_with` to each flag that
-   the task takes, such as `images`. A new flag goes into `TaskData`, and into `_resume_settings`
+6. In trainer/config/tasks.py, add the name to `TaskName`, and check in `check_use_with` which flags
+   the task takes. A new flag goes into `TaskData`, and into `_resume_settings`
    in trainer/finetuning/setup.py if it changes what fine-tuning learns. A task with many labels
    also lists itself for --labels-per-step, there and in trainer/config/training.py.
 7. Test the reader in tests/trainer/tasks/, and add a row to the table in docs/evaluation.md.
