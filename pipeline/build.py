@@ -1,19 +1,20 @@
-"""Build shards of triplets and subgraphs from the data sets in a folder, or from your own graph.
+"""Build shards of triplets and subgraphs from the data sets in a folder, or from your own data.
 
 Flags that are not listed here go to Beam. Examples:
 
     python -m pipeline.build --input data --output out/shards
     python -m pipeline.build --graph facts.csv --entities products.csv --output out/shards
+    python -m pipeline.build --pairs captions.csv --images photos.zip --output out/shards
 """
 
 import gc
 import logging
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Annotated
 
 import tyro
 
-from pipeline.config import GRAPH, OwnGraphConfig, Settings
+from pipeline.config import GRAPH, PAIRS, OwnDataConfig, Settings
 from pipeline.sources import SOURCES, Source
 from schemas.errors import exit_on_user_error, require
 from schemas.io import storage
@@ -29,7 +30,7 @@ SOURCES_OF_FLAG = {
     "max_per_relation": ("conceptnet",),
     "triplets_per_node": ("visualsem",),
     "triplets_per_subgraph": ("conceptnet", "visualsem", GRAPH),
-    "exclude": ("visualsem", "visual_genome", "cc3m", "coco", GRAPH),
+    "exclude": ("visualsem", "visual_genome", "cc3m", "coco", GRAPH, PAIRS),
 }
 
 
@@ -52,26 +53,20 @@ class BuildConfig:
     """Fail if more than this share of a source's selected rows is rejected as faulty."""
     threads: int | None = None
     """Threads that work on one shard's images. By default enough to keep all cores busy."""
-    own_graph: OwnGraphConfig = field(default_factory=OwnGraphConfig)
+    own_data: OwnDataConfig = field(default_factory=OwnDataConfig)
     settings: Settings = field(default_factory=Settings)
 
     def __post_init__(self) -> None:
-        require(self.input or self.own_graph.graph, "give --input, --graph or both.")
+        has_own = self.own_data.graph or self.own_data.pairs
+        require(self.input or has_own, "give at least one of --input, --graph and --pairs.")
         require(self.input or not self.sources, "--sources needs --input.")
         require(0 <= self.max_rejected <= 1, "--max-rejected is a share, between 0 and 1.")
         require(self.threads is None or self.threads > 0, "--threads must be at least 1.")
 
     @property
-    def input_paths(self) -> dict[str, str]:
-        """The paths that the job will read, by the name of their flag."""
-        paths = {
-            "input": self.input,
-            "graph": self.own_graph.graph,
-            "entities": self.own_graph.entities,
-            "relations": self.own_graph.relations,
-            "images": self.own_graph.images,
-        }
-        return {flag: path for flag, path in paths.items() if path is not None}
+    def input_paths(self) -> list[tuple[str, str]]:
+        """Each path that the job will read, after the name of its flag."""
+        return ([] if self.input is None else [("input", self.input)]) + self.own_data.paths
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -102,22 +97,15 @@ def build(config: BuildConfig, beam_flags: list[str]) -> None:
     gc.set_threshold(200_000, 50, 100)
 
     options = beam_options(beam_flags)
-    refuse_unreachable(options, config.input_paths | {"output": config.output})
+    refuse_unreachable(options, [*config.input_paths, ("output", config.output)])
     _check_paths(config)
     sources = _choose_sources(config)
-    # Absolute, since a worker may run in another working directory.
-    paths = {flag: storage.absolute(path) for flag, path in config.input_paths.items()}
+    # The paths are made absolute, since a worker may run in another working directory.
     job = Job(
         output=BuildFolder(storage.absolute(config.output)),
         sources=sources,
-        input=paths.get("input"),
-        own_graph=replace(
-            config.own_graph,
-            graph=paths.get("graph"),
-            entities=paths.get("entities"),
-            relations=paths.get("relations"),
-            images=paths.get("images"),
-        ),
+        input=config.input and storage.absolute(config.input),
+        own_data=config.own_data.with_absolute_paths(),
         settings=config.settings,
         excluded=read_exclusions(config.exclude, sources) if config.exclude else Exclusions(),
         max_rejected=config.max_rejected,
@@ -130,21 +118,25 @@ def build(config: BuildConfig, beam_flags: list[str]) -> None:
 def _check_paths(config: BuildConfig) -> None:
     """Checks that the output is no input, nor inside a data set, and that every input exists."""
     output = storage.absolute(config.output)
-    inputs = {flag: storage.absolute(path) for flag, path in config.input_paths.items()}
-    data_sets = tuple(f"{inputs['input']}/{name}/" for name in SOURCES) if config.input else ()
+    inputs = [storage.absolute(path) for _, path in config.input_paths]
+    data_sets = [storage.join(config.input, name) for name in SOURCES if config.input]
+    data_sets += filter(None, [config.own_data.pairs])
     require(
-        output not in inputs.values() and not f"{output}/".startswith(data_sets),
+        output not in inputs
+        and not any(f"{output}/".startswith(f"{storage.absolute(url)}/") for url in data_sets),
         f"--output {config.output} is among the input. Choose a folder of its own.",
     )
-    for flag, path in config.input_paths.items():
+    for flag, path in config.input_paths:
         require(storage.exists(path), f"--{flag} {path} does not exist.")
 
 
 def _choose_sources(config: BuildConfig) -> tuple[str, ...]:
     """Returns the sources to build, and refuses any flag that none of them would use."""
     sources = _find_data_sets(config.input, config.sources) if config.input else ()
-    if config.own_graph.graph:
+    if config.own_data.graph:
         sources += (GRAPH,)
+    if config.own_data.pairs:
+        sources += (PAIRS,)
     refuse_ignored(config, SOURCES_OF_FLAG, sources)
     refuse_ignored(config.settings, SOURCES_OF_FLAG, sources)
     return sources

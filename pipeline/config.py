@@ -3,40 +3,64 @@
 The docstring below each field is its text in --help.
 """
 
-from dataclasses import dataclass
-from typing import Annotated
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
 
 import tyro
 
 from schemas.errors import require
+from schemas.io import storage
 from schemas.runtime.cli import require_at_least
 
 GRAPH = "graph"  # the source name of the user's own graph, which sources/own_graph/ reads
+PAIRS = "pairs"  # likewise for the user's own captions, and sources/own_pairs.py
 
 
 @dataclass(frozen=True)
-class OwnGraphConfig:
-    """A graph of your own, as tables in CSV, TSV or Parquet."""
+class OwnDataConfig:
+    """A graph or captions of your own. Tables are CSV, TSV or Parquet."""
 
     graph: str | None = None
     """A table of head, relation and tail. Or a folder of tables called train, dev, test, entities
     and relations, of which only the first is needed."""
+    pairs: str | None = None
+    """Images with captions: a table of image and text, a JSON file laid out as COCO's captions, or
+    a folder that img2dataset wrote."""
     columns: tuple[str, ...] = ()
     """Which column is which. By heading: head=Product tail=Material id=SKU. Or in order, for facts
-    without a header: relation head tail, with any other word for a column to pass over."""
+    without a header: relation head tail, with any other word for a column to pass over.
+    Without --graph it is for the table of --pairs: image=Photo text=Title."""
     no_header: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
     """The first row of the facts is a fact, though it looks like a header."""
     entities: str | None = None
     """A table that gives each id a text, an image or both. Without it, names are their texts."""
     relations: str | None = None
     """A table that gives each relation a phrase. Without it, UsedFor becomes "used for"."""
-    images: str | None = None
-    """The folder or archive of the graph's images, if they are not beside the table that names
-    them. The table's paths may then be those of another machine."""
+    images: tuple[str, ...] = ()
+    """The folders or archives of your images, if they are not beside the table that names them.
+    The table's paths may then be those of another machine."""
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            require(self.graph or not value, f"--{name.replace('_', '-')} needs --graph.")
+        for name in ("no_header", "entities", "relations"):
+            flag = f"--{name.replace('_', '-')}"
+            require(self.graph or not getattr(self, name), f"{flag} needs --graph.")
+        for name in ("columns", "images"):
+            is_used = self.graph or self.pairs
+            require(is_used or not getattr(self, name), f"--{name} needs --graph or --pairs.")
+
+    @property
+    def paths(self) -> list[tuple[str, str]]:
+        """Each path that is given, after the name of its flag."""
+        paths = [
+            (name, getattr(self, name)) for name in ("graph", "pairs", "entities", "relations")
+        ]
+        paths += [("images", path) for path in self.images]
+        return [(name, path) for name, path in paths if path is not None]
+
+    def with_absolute_paths(self) -> "OwnDataConfig":
+        absolute: dict[str, Any] = {name: storage.absolute(path) for name, path in self.paths}
+        absolute["images"] = tuple(dict.fromkeys(map(storage.absolute, self.images)))
+        return replace(self, **absolute)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import polars as pl
 from networkx.utils import UnionFind
 from numpy.typing import NDArray
 
+from pipeline.planning.named_images import READING_THREADS
 from pipeline.planning.tasks import PlanContext
 from schemas.image_ids import ImageId, content_id
 from schemas.io.files import File
@@ -23,7 +24,6 @@ from schemas.splits import SPLITS
 from schemas.texts import MAX_TEXT_TOKENS, NEEDS_CLEANING, split_key
 
 TRAIN, DEV, TEST = range(len(SPLITS))  # the values of a `split` column: positions in SPLITS
-READING_THREADS = 8
 
 
 def assign_splits(hashes: Hashes, held_out_share: float) -> NDArray[np.intp]:

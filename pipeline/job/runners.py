@@ -3,7 +3,7 @@
 import argparse
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -85,10 +85,12 @@ def is_dry_run(options: PipelineOptions) -> bool:
     return bool(dry_run or options.view_as(GoogleCloudOptions).template_location)
 
 
-def refuse_unreachable(options: PipelineOptions, path_by_flag: Mapping[str, str]) -> None:
+def refuse_unreachable(
+    options: PipelineOptions, flags_and_paths: Iterable[tuple[str, str]]
+) -> None:
     """Refuses, on Dataflow, any path that is not in a bucket."""
     if is_dataflow(options):
-        for flag, path in path_by_flag.items():
+        for flag, path in flags_and_paths:
             require(
                 re.match(r"(gs|gcs|s3)://", storage.absolute(path)),
                 f"Dataflow's workers cannot reach --{flag} {path}. Use a gs:// URL.",

@@ -12,7 +12,7 @@ from importlib.metadata import version
 from tempfile import gettempdir
 from typing import NamedTuple
 
-from pipeline.config import OwnGraphConfig, Settings
+from pipeline.config import OwnDataConfig, Settings
 from pipeline.output import summary
 from pipeline.output.build_folder import RESULTS, TASK_LIST, BuildFolder
 from pipeline.output.shard_writer import ShardWriter
@@ -35,9 +35,9 @@ class Job:
     """
 
     output: BuildFolder
-    sources: tuple[str, ...]  # names of folders in `input`, and "graph" for `own_graph`
+    sources: tuple[str, ...]  # names of folders in `input`, and "graph" or "pairs" for `own_data`
     input: str | None = None
-    own_graph: OwnGraphConfig = field(default_factory=OwnGraphConfig)
+    own_data: OwnDataConfig = field(default_factory=OwnDataConfig)
     settings: Settings = field(default_factory=Settings)
     excluded: Exclusions = field(default_factory=Exclusions)
     max_rejected: float = 0.1
@@ -73,7 +73,7 @@ def locate_source(job: Job, source: str) -> tuple[PlanContext, Sequence[File | N
     This is quick, so the launcher also calls it before it sends a job to a cluster.
     """
     scratch_url = job.output.scratch("inputs", source)
-    context = PlanContext(job.input, job.own_graph, job.excluded, job.settings, scratch_url)
+    context = PlanContext(job.input, job.own_data, job.excluded, job.settings, scratch_url)
     files = source_module(source).locate(context)
     for file in filter(None, files):
         file.check_not_web_page()
@@ -162,5 +162,5 @@ def _default_threads(job: Job) -> int:
     """
     has_affinity = hasattr(os, "sched_getaffinity")  # macOS has none
     cores = len(os.sched_getaffinity(0)) if has_affinity else (os.cpu_count() or 1)
-    urls = filter(None, (job.input, job.own_graph.graph, job.own_graph.images))
+    urls = filter(None, (job.input, *(path for _, path in job.own_data.paths)))
     return cores + 1 if all(map(storage.is_local, urls)) else 8 * cores

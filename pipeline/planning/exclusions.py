@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from pipeline.config import GRAPH
+from pipeline.config import GRAPH, PAIRS
 from schemas.errors import require
 from schemas.image_ids import ImageId, ids_in_name
 from schemas.io import storage
@@ -15,7 +15,7 @@ from schemas.io.images import BadImage, looks_like_image, open_image, pixel_dige
 from schemas.io.photo_sets import PHOTO_SETS
 
 # The sources that know their images by file name. The others know them only by public id.
-SOURCES_WITH_FILE_NAMES = {GRAPH, "cc3m", "visualsem"}
+SOURCES_WITH_FILE_NAMES = {GRAPH, PAIRS, "cc3m", "visualsem"}
 
 _COLLECTIONS = "|".join(photos.collection for photos in PHOTO_SETS)
 _PUBLIC_ID = re.compile(rf"(?P<collection>{_COLLECTIONS})\s*:\s*(?P<number>\d{{1,18}})")

@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from pipeline.config import OwnGraphConfig, Settings
+from pipeline.config import OwnDataConfig, Settings
 from pipeline.planning.exclusions import Exclusions
 from pipeline.planning.source_stats import SourceStats
 from schemas.image_ids import ImageId, content_id
@@ -47,8 +47,8 @@ class PlanContext:
 
     root: str | None
     """The --input folder."""
-    graph: OwnGraphConfig
-    """The flags of the user's own graph."""
+    own_data: OwnDataConfig
+    """The flags of the user's own graph and pairs."""
     excluded: Exclusions
     """The images that --exclude lists."""
     settings: Settings
@@ -85,7 +85,9 @@ class PlanContext:
         """Returns a hash that changes with any file seen so far, any flag or the exclusions."""
         folders = (folder.fingerprint for folder in self._folders.values())
         excluded = sorted(str(entry) for entries in self.excluded for entry in entries)
-        return stable_hash(*folders, self._watched_versions, self.settings, self.graph, *excluded)
+        return stable_hash(
+            *folders, self._watched_versions, self.settings, self.own_data, *excluded
+        )
 
     def full_report(self) -> list[str]:
         """Returns lines that tell which files were read or skipped, and then `input_report`."""

@@ -4,8 +4,8 @@ To add a source called `mine`:
 
 1. Copy coco.py to mine.py, and replace every "coco". It is the example for image-text pairs. Drop
    its public ids unless your images are COCO's or Flickr's. For a knowledge graph, copy
-   conceptnet.py, which leaves cleaning, the split and the tasks to pipeline/graph/. (A graph that
-   fits into tables needs no code at all: see docs/own-graph.md.)
+   conceptnet.py, which leaves cleaning, the split and the tasks to pipeline/graph/. (Data that
+   fits into tables needs no code at all: see --graph and --pairs.)
 2. Write `locate(context)`. It returns the annotation files in `context.folder("mine")`, which is
    mine/ under --input, or raises a UserError that says what is missing. It must be quick, since it
    also runs before a job is sent to a cluster.
@@ -13,7 +13,7 @@ To add a source called `mine`:
    shard tasks. `plan_pairs` makes one from a list of images with captions, of which you give
    `context.preview` a few to show the user. `plan_graph` makes one from a table of edges.
    The source itself applies --exclude, with `EvalImageFilter.reason` or `context.excluded.covers`.
-4. If neither fits, write the function that each task runs on a worker (`_produce` in cc3m.py). It
+4. If neither fits, write the function that each task runs on a worker (see img2dataset.py). It
    gets a TaskContext, where `locate` and `plan` get a PlanContext (pipeline/planning/tasks.py). It
    encodes the images and yields Records (schemas/records.py). Tasks are pickled, so define it at
    the top level. Give the plan's `context.expect` the numbers of records and images. In the task,
@@ -35,7 +35,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Literal, get_args
 
-from pipeline.config import GRAPH
+from pipeline.config import GRAPH, PAIRS
 
 Source = Literal["visualsem", "visual_genome", "conceptnet", "cc3m", "coco"]
 SOURCES: tuple[Source, ...] = get_args(Source)
@@ -43,4 +43,5 @@ SOURCES: tuple[Source, ...] = get_args(Source)
 
 def source_module(source: str) -> ModuleType:
     """Imports the module that has a source's `locate` and `plan`."""
-    return import_module(f"{__name__}.{'own_graph' if source == GRAPH else source}")
+    name = f"own_{source}" if source in (GRAPH, PAIRS) else source
+    return import_module(f"{__name__}.{name}")

@@ -45,7 +45,7 @@ def locate(context: PlanContext) -> GraphFiles:
     In a folder, the other tables must lie beside the training facts, so that the test.csv of
     another data set does not join them.
     """
-    options = context.graph
+    options = context.own_data
     folder = context.folder_at(options.graph or "")
     train = folder.only_file or folder.choose(_named(folder, TRAIN_NAMES), "Give one to --graph.")
     if not train:

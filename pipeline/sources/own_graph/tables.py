@@ -113,7 +113,7 @@ def read_facts(files: GraphFiles, context: PlanContext) -> pl.DataFrame:
 
 def _read_fact_table(file: File, file_split: Split | None, context: PlanContext) -> pl.DataFrame:
     """Reads one table of facts. `file_split` is the split that the file's name gives."""
-    flag = context.graph.columns
+    flag = context.own_data.columns
     table = Table(file, FACT_COLUMNS, TRIPLET, flag, assumed=TRIPLET)
     rows = _read_rows(table, context)
     context.stats.read += len(rows)
@@ -175,7 +175,7 @@ def check_headerless_facts(
 
     `facts` comes from `read_facts`, and `ids` are those of the entity table.
     """
-    options = context.graph
+    options = context.own_data
     other_rows = facts.remove("may_be_header")
     is_benchmark = all(
         file and file.name.endswith((".txt", ".tsv"))
@@ -222,7 +222,7 @@ def read_lookup_table(
     have KG-BERT's file name or start with an id that the `facts` use.
     """
     id, text = roles
-    flag = [word for word in context.graph.columns if "=" in word]
+    flag = [word for word in context.own_data.columns if "=" in word]
     table = Table(file, columns, [id], flag, assumed=roles)
     rows = _read_rows(table, context)
     if not (

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pipeline.config import OwnGraphConfig, Settings
+from pipeline.config import OwnDataConfig, Settings
 from pipeline.job.stages import Job, claim_output, commit_task, encode_task, plan_source
 from pipeline.output.build_folder import BuildFolder
 from schemas.errors import UserError
@@ -22,7 +22,7 @@ def plan_coco(world, output):
 def test_the_fingerprint_changes_with_an_image_outside_the_input_folder(tmp_path):
     image = write(tmp_path / "elsewhere/a.jpg", "one")
     facts = write(tmp_path / "in/g.csv", f"head,relation,tail\n{image},is,red\n")
-    job = Job(BuildFolder(f"{tmp_path}/out"), ("graph",), own_graph=OwnGraphConfig(str(facts)))
+    job = Job(BuildFolder(f"{tmp_path}/out"), ("graph",), own_data=OwnDataConfig(str(facts)))
     before, again = (plan_source(job, "graph")[1].fingerprint for _ in range(2))
     write(image, "another")
     assert before == again != plan_source(job, "graph")[1].fingerprint
