@@ -30,6 +30,7 @@ SOURCES_OF_FLAG = {
     "max_per_relation": ("conceptnet",),
     "triplets_per_node": ("visualsem",),
     "triplets_per_subgraph": ("conceptnet", "visualsem", GRAPH),
+    "wordnet": ("coco", GRAPH, PAIRS),
     "exclude": ("visualsem", "visual_genome", "cc3m", "coco", GRAPH, PAIRS),
 }
 
@@ -137,8 +138,8 @@ def _choose_sources(config: BuildConfig) -> tuple[str, ...]:
         sources += (GRAPH,)
     if config.own_data.pairs:
         sources += (PAIRS,)
-    refuse_ignored(config, SOURCES_OF_FLAG, sources)
-    refuse_ignored(config.settings, SOURCES_OF_FLAG, sources)
+    for flags in (config, config.own_data, config.settings):
+        refuse_ignored(flags, SOURCES_OF_FLAG, sources)
     return sources
 
 

@@ -39,6 +39,9 @@ class OwnDataConfig:
     images: tuple[str, ...] = ()
     """The folders or archives of your images, if they are not beside the table that names them.
     The table's paths may then be those of another machine."""
+    wordnet: str | None = None
+    """WordNet's database, as a folder or an archive. With it, the captions of --pairs, --graph and
+    COCO get hard negatives and hard positives."""
 
     def __post_init__(self) -> None:
         for name in ("no_header", "entities", "relations"):
@@ -52,7 +55,8 @@ class OwnDataConfig:
     def paths(self) -> list[tuple[str, str]]:
         """Each path that is given, after the name of its flag."""
         paths = [
-            (name, getattr(self, name)) for name in ("graph", "pairs", "entities", "relations")
+            (name, getattr(self, name))
+            for name in ("graph", "pairs", "entities", "relations", "wordnet")
         ]
         paths += [("images", path) for path in self.images]
         return [(name, path) for name, path in paths if path is not None]

@@ -49,6 +49,14 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
+def wordnet():
+    folder = Path("/usr/share/wordnet")
+    if not folder.exists():
+        pytest.skip(f"needs WordNet in {folder}: apt-get install wordnet-base")
+    return folder
+
+
+@pytest.fixture(scope="session")
 def real_shards(real_data, tmp_path_factory):
     return build(real_data, tmp_path_factory.mktemp("real") / "shards")
 

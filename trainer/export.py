@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from schemas.errors import exit_on_user_error
 from schemas.runtime.cli import heavy_imports, parse
 from schemas.runtime.console import say
+from trainer.config.model import check_blend
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,12 @@ class ExportConfig:
     """A new or empty folder."""
     overwrite: bool = False
     """Replace an earlier export, or write beside other files. No other file is ever replaced."""
+    blend: float | None = None
+    """The share of the checkpoint's trained towers in a mean with the CLIP that they started from.
+    By default its run's --blend."""
+
+    def __post_init__(self) -> None:
+        check_blend(self.blend)
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -31,7 +38,7 @@ def main(argv: list[str] | None = None) -> None:
             from trainer.checkpoint.loading import load_with_history
 
         exports.check_folder(config.output, config.overwrite)  # before the slow load
-        loaded = load_with_history(config.checkpoint)
+        loaded = load_with_history(config.checkpoint, blend=config.blend)
         exports.write(
             config.output,
             config.overwrite,

@@ -12,14 +12,19 @@ Both must be deterministic: draw every random choice from `stable_hash` and `set
 """
 
 import math
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
+from random import Random
 from typing import NamedTuple
 
 from PIL import Image
 
+from pipeline.captions.lexicon import build_lexicon
+from pipeline.captions.rewriting import rewrite
+from pipeline.captions.wordnet import WordNet
 from pipeline.config import OwnDataConfig, Settings
 from pipeline.planning.exclusions import Exclusions
 from pipeline.planning.source_stats import SourceStats
@@ -29,12 +34,14 @@ from schemas.io.files import File
 from schemas.io.folders import Folder, version_of
 from schemas.io.images import BadImage, encode_stored, open_image, pixel_digest
 from schemas.records import Record, pair_record
+from schemas.rewrites import with_rewrites
 from schemas.runtime.hashing import stable_hash
 from schemas.runtime.threads import parallel_map
 
 # For the size estimate: the means on samples of the real data, with tar headers.
 BYTES_PER_IMAGE = 60_000  # at 224 pixels a side
 BYTES_PER_RECORD = 1_100
+REWRITES_PER_CAPTION = 16
 
 
 @dataclass
@@ -191,13 +198,23 @@ def plan_pairs(source: str, images: Sequence[CaptionedImage], context: PlanConte
     text_bytes = sum(len(caption) for image in found for caption in image.captions)
     context.expect(len(found), len(found), 2 * text_bytes)  # the texts are also stored as their id
     parts = divide_evenly(found, context.settings.images_per_shard)
-    return {"pairs": [partial(_produce_pairs, source, part) for part in parts]}
+    lexicon = _pickled_lexicon(found, context) if context.own_data.wordnet and found else None
+    return {"pairs": [partial(_produce_pairs, source, part, lexicon) for part in parts]}
+
+
+def _pickled_lexicon(images: Sequence[CaptionedImage], context: PlanContext) -> bytes:
+    """Returns the lexicon of these captions, pickled once for all of the tasks."""
+    wordnet = WordNet(context.folder_at(context.own_data.wordnet or ""))
+    captions = [image.captions for image in images]
+    context.expect(0, 0, REWRITES_PER_CAPTION * sum(map(len, chain(*captions))))
+    return pickle.dumps(build_lexicon(wordnet, captions))
 
 
 def _produce_pairs(
-    source: str, images: Sequence[CaptionedImage], context: TaskContext
+    source: str, images: Sequence[CaptionedImage], lexicon: bytes | None, context: TaskContext
 ) -> Iterator[Record]:
     """Runs on a worker: resizes and encodes one task's images, and yields a record for each."""
+    words = pickle.loads(lexicon) if lexicon else None
     for image, stored in context.parallel_map(
         lambda image: context.encode_image_file(image.file), images
     ):
@@ -205,4 +222,8 @@ def _produce_pairs(
             context.stats.reject(image.file.name, image.place, str(stored), len(image.captions))
         else:
             context.stats.trained_images += [*image.public_ids, stored.id]
-            yield pair_record(source, image.id, stored.jpeg, image.captions)
+            record = pair_record(source, image.id, stored.jpeg, image.captions)
+            if words:
+                random = Random(stable_hash(context.settings.seed, image.id))
+                record = with_rewrites(record, rewrite(image.captions, words, random))
+            yield record

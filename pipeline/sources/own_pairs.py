@@ -56,6 +56,7 @@ def locate(context: PlanContext) -> list[File]:
     """Returns the file of captions, or img2dataset's first shard. Refuses unused flags."""
     options = context.own_data
     file = _captions_file(context)
+    require(file or not options.wordnet, "--wordnet needs --pairs as a table or a JSON file.")
     if not options.graph:  # which would use both flags
         is_table = file and not _is_json(file)
         require(is_table or not options.columns, "--columns would be ignored: --pairs is no table.")

@@ -15,7 +15,13 @@ from schemas.shard_reader import ShardReader
 from trainer.checkpoint import checkpoints, exports
 from trainer.checkpoint.hashed_files import check_hash, read_bytes, read_tensors
 from trainer.config.model import BackboneConfig
-from trainer.model.backbones import PRESETS, check_start_unchanged, empty_clip, start_model
+from trainer.model.backbones import (
+    PRESETS,
+    check_start_unchanged,
+    empty_clip,
+    start_model,
+    starting_clip,
+)
 from trainer.model.knowledge_clip import KnowledgeClip
 
 
@@ -41,12 +47,16 @@ class LoadedModel:
 
 
 def load_with_history(
-    url: str | None, backbone: BackboneConfig | None = None, fusion: str | None = None
+    url: str | None,
+    backbone: BackboneConfig | None = None,
+    fusion: str | None = None,
+    blend: float | None = None,
 ) -> LoadedModel:
     """Loads a run's newest checkpoint, a checkpoint or an export, on the CPU and in eval mode.
 
     With no `url`, it loads the plain CLIP that `backbone` names, with new fusion layers.
-    Otherwise `backbone` and `fusion` are only checked against what was loaded.
+    Otherwise `backbone` and `fusion` are only checked against what was loaded. `blend` takes
+    the place of the run's own --blend, which an export has already applied.
     """
     backbone = backbone or BackboneConfig()
     if url is None:
@@ -62,6 +72,9 @@ def load_with_history(
         folder = checkpoints.find(url)
         metadata = checkpoints.read_metadata(folder)
         model = checkpoints.load_model(folder)
+        blend = metadata.run.get("blend") if blend is None else blend
+    if blend is not None and blend < 1:
+        blend_with_start(model, blend)
     require(
         backbone.backbone is None
         or PRESETS.get(backbone.name, backbone.name) == model.config.backbone,
@@ -75,18 +88,38 @@ def load_with_history(
     return _with_history(model, url, folder, metadata)
 
 
+@torch.no_grad()
+def blend_with_start(model: KnowledgeClip, share: float) -> None:
+    """Moves the towers towards the CLIP that they started from, until `share` of the way is left.
+
+    Such a mean keeps most of what fine-tuning gained, and regains most of what it forgot (WiSE-FT,
+    Wortsman et al. 2022).
+    """
+    require(model.config.has_known_start, "--blend needs a pretrained or tiny backbone.")
+    check_start_unchanged(model.config)
+    start = starting_clip(model.config)
+    for weight, first in zip(model.towers.clip.parameters(), start.parameters(), strict=True):
+        weight.lerp_(first, 1 - share)
+
+
 def load_pair(
-    checkpoint: str | None, baseline: str | None, backbone: BackboneConfig
+    checkpoint: str | None,
+    baseline: str | None,
+    backbone: BackboneConfig,
+    blend: float | None = None,
 ) -> tuple[LoadedModel, LoadedModel]:
     """Loads a model and the baseline to compare it with.
 
     One that is not given is plain CLIP: that of `backbone` if its flags are set, and otherwise the
     CLIP that the other model started from. If both are the same, it is loaded once.
+    `blend` is for the checkpoint alone.
     """
     if checkpoint and baseline:
-        first = load_with_history(checkpoint, backbone)
-        return first, (first if baseline == checkpoint else load_with_history(baseline, backbone))
-    given = load_with_history(checkpoint or baseline) if checkpoint or baseline else None
+        first = load_with_history(checkpoint, backbone, blend=blend)
+        is_same = baseline == checkpoint and blend is None
+        return first, (first if is_same else load_with_history(baseline, backbone))
+    url = checkpoint or baseline
+    given = load_with_history(url, blend=blend) if url else None
     if given and backbone == BackboneConfig():
         backbone = given.starting_backbone()
     torch.manual_seed(0)  # so that a backbone with random weights is the same each time

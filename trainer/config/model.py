@@ -8,6 +8,10 @@ from schemas.errors import require
 Precision = Literal["auto", "bf16", "fp32"]
 
 
+def check_blend(blend: float | None) -> None:
+    require(blend is None or 0 <= blend <= 1, "--blend is a share, between 0 and 1.")
+
+
 @dataclass(frozen=True)
 class BackboneConfig:
     """The CLIP to start from."""

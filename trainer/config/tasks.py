@@ -12,7 +12,7 @@ from schemas.runtime.cli import (
     refuse_ignored,
     require_at_least,
 )
-from trainer.config.model import BackboneConfig, Precision
+from trainer.config.model import BackboneConfig, Precision, check_blend
 
 # The tasks that are read from a data set's files. Each is a module of trainer.tasks.
 TaskName = Literal[
@@ -88,6 +88,9 @@ class EvaluateConfig:
     """A run, a checkpoint or an export. Without it, plain CLIP."""
     baseline: str | None = None
     """The model to compare it with. Without it, the CLIP that the checkpoint started from."""
+    blend: float | None = None
+    """The share of the checkpoint's trained towers in a mean with the CLIP that they started from.
+    By default its run's --blend."""
     include_seen: bool = False
     """Score the whole split, even items that a model was trained on. The result says so."""
     precision: Precision = "auto"
@@ -108,6 +111,8 @@ class EvaluateConfig:
             self.name == "links" or self.links == LinksConfig(),
             "--sources, --heads and --by-picture are for links alone.",
         )
+        require(self.checkpoint or self.blend is None, "--blend needs --checkpoint.")
+        check_blend(self.blend)
         self.data.check_use_with(self.name)
 
 

@@ -1,14 +1,17 @@
 """The flags of pre-training and fine-tuning. It imports no torch, so that --help is quick."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Literal
 
 import tyro
 
 from schemas.errors import require
 from schemas.runtime.cli import refuse_ignored, require_at_least
-from trainer.config.model import BackboneConfig, Precision
+from trainer.config.model import BackboneConfig, Precision, check_blend
 from trainer.config.tasks import TaskData, TaskName
+
+DEFAULT_CACHE = Path("~/.cache/knowledge-clip/images")
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,19 @@ class Recipe:
     """Stochastic depth: the probability that a sequence skips a branch of a fusion layer."""
     freeze: Literal["none", "image", "text", "both"] = "none"
     """Towers that do not train. With both, a CPU encodes each entity only once."""
+    image_blocks: int | None = None
+    """Train only this many of the image tower's top blocks, and what follows them."""
+    text_blocks: int | None = None
+    """Likewise for the text tower."""
+    blend: float | None = None
+    """Whenever the result is loaded for use, its towers are this share of the trained weights, and
+    for the rest the CLIP that it started from. By default 1."""
     fusion: Literal["full", "small"] | None = None
     """The size of the fusion Transformer. By default full, or the starting checkpoint's.
     small is one narrow layer, which can move a single image's or text's embedding only a little."""
 
     def __post_init__(self) -> None:
-        require_at_least(self, 1, "steps", "batch_size")
+        require_at_least(self, 1, "steps", "batch_size", "image_blocks", "text_blocks")
         require_at_least(self, 0, "tower_lr", "new_lr", "warmup_steps", "weight_decay")
         require(self.max_grad_norm > 0, "--max-grad-norm must be above 0.")
         require(0 <= self.drop_path < 1, "--drop-path must be at least 0 and less than 1.")
@@ -49,6 +59,12 @@ class Recipe:
             self.tower_lr is None or self.freeze != "both",
             "--tower-lr would be ignored: --freeze both trains no tower.",
         )
+        for tower, blocks in (("image", self.image_blocks), ("text", self.text_blocks)):
+            require(
+                blocks is None or self.freeze not in (tower, "both"),
+                f"--{tower}-blocks would be ignored: --freeze {self.freeze} fixes that tower.",
+            )
+        check_blend(self.blend)
 
 
 @dataclass(frozen=True)
@@ -96,7 +112,36 @@ class LossWeights:
 
     def __post_init__(self) -> None:
         require_at_least(self, 0, *vars(self))
-        require(any(vars(self).values()), "At least one loss needs a weight above 0.")
+
+
+@dataclass(frozen=True)
+class CaptionLosses:
+    """The losses on whole captions, which need --freeze image. All are off by default."""
+
+    caption_weight: float = 0.0
+    """Contrast each caption with the training images, and each image with the batch's captions."""
+    hubness_weight: float = 0.0
+    """Every caption must be about equally near to the training images as a whole."""
+    hard_negative_weight: float = 0.0
+    """An image must prefer its caption, and that caption's hard positive, to a hard negative."""
+    rewording_weight: float = 0.0
+    """A caption must be nearer to its hard positive than to a hard negative.
+    With 0, no hard positives are used at all."""
+    negation_weight: float = 0.0
+    """An image must prefer the denial of what it lacks to the denial of what it shows."""
+    anchor_weight: float = 0.0
+    """Prompts about nouns of every kind must stay where the starting CLIP has them."""
+    image_centring: float = 0.25
+    """The share of the mean image that is taken from an image before it judges two texts."""
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 0, *vars(self))
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """Each loss's weight, by the name that the logs give the loss."""
+        flags = (name for name in vars(self) if name.endswith("_weight"))
+        return {name.removesuffix("_weight"): getattr(self, name) for name in flags}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,12 +167,38 @@ class PretrainConfig(RunConfig):
     """Steps between evaluations on the dev triplets. There is always one at the start and end."""
     reverse: bool = False
     """Train on half of the graph's triplets from tail to head, so that heads can be ranked too."""
+    preset: Literal["compositional"] | None = None
+    """Sets the flags of a whole recipe, which any other flag overrides."""
+    cache: Path = DEFAULT_CACHE
+    """Where the losses on captions keep the images' embeddings for later runs."""
     weights: LossWeights = field(default_factory=LossWeights)
+    captions: CaptionLosses = field(default_factory=CaptionLosses)
 
     def __post_init__(self) -> None:
-        size = self.recipe.batch_size
-        require(size % 4 == 0, f"--batch-size {size} is not a multiple of 4: a quarter is pairs.")
         require_at_least(self, 1, "evaluate_every")
+        require(self.on_graphs or self.on_captions, "At least one loss needs a weight above 0.")
+        size = self.recipe.batch_size
+        require(
+            size % 4 == 0 or not self.on_graphs,
+            f"--batch-size {size} is not a multiple of 4: a quarter is pairs.",
+        )
+        require(self.on_graphs or not self.reverse, "--reverse needs a loss on the graph.")
+        if self.on_captions:
+            require(self.recipe.freeze == "image", "The losses on captions need --freeze image.")
+        else:
+            require(
+                self.captions == CaptionLosses() and self.cache == DEFAULT_CACHE,
+                "--image-centring and --cache would be ignored: no loss on captions is on.",
+            )
+
+    @property
+    def on_graphs(self) -> bool:
+        """Whether any of the paper's four losses is on."""
+        return any(vars(self.weights).values())
+
+    @property
+    def on_captions(self) -> bool:
+        return any(self.captions.weights.values())
 
 
 @dataclass(frozen=True)

@@ -80,9 +80,9 @@ def sample_bytes(model: KnowledgeClip, precision: Precision, recompute: bool) ->
 
     def per_token(blocks: nn.ModuleList) -> int:
         """The running block holds all its activations, and each earlier one what backward needs."""
-        weight = next(blocks.parameters())  # of a layer norm, so it has the blocks' width
-        kept = (weight.itemsize if recompute else per_value) if weight.requires_grad else 0
-        return len(weight) * (per_value + kept * (len(blocks) - 1))
+        norms = [next(block.parameters()) for block in blocks]  # each has the blocks' width
+        trained = sum(weight.requires_grad for weight in norms[:-1])
+        return len(norms[0]) * (per_value + trained * (4 if recompute else per_value))
 
     clip = model.towers.clip
     in_fusion = FUSED_ENTITIES_PER_SAMPLE * per_token(model.fusion.blocks)

@@ -1,9 +1,11 @@
 """What the training loop needs from a kind of training, such as pre-training or fine-tuning."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from trainer.model.knowledge_clip import KnowledgeClip
@@ -33,6 +35,31 @@ class Objective(nn.Module, ABC):
         It must use no trainable parameter: those get their gradients only through the features.
         """
 
+    def weighted_sum(self, terms: StepMetrics) -> Tensor:
+        return torch.stack([term * self.loss_weights[name] for name, term in terms.items()]).sum()
+
+
+class SumOfObjectives(Objective):
+    """Trains one model on several objectives at once. A batch is a list, with one for each."""
+
+    def __init__(self, objectives: Sequence[Objective]) -> None:
+        super().__init__()
+        self.model = objectives[0].model
+        self.objectives: Any = nn.ModuleList(objectives)
+        self.loss_weights = {k: v for part in objectives for k, v in part.loss_weights.items()}
+
+    def forward(self, batch: Sequence[Any]) -> Features:
+        """The objectives' features must have different names."""
+        by_objective = (part(inputs) for part, inputs in zip(self.objectives, batch, strict=True))
+        return {name: x for features in by_objective for name, x in features.items()}
+
+    def losses(self, features: Features) -> StepMetrics:
+        by_objective = [part.losses(features) for part in self.objectives]
+        total = torch.stack([metrics["loss"] for metrics in by_objective]).sum()
+        return {name: x for metrics in by_objective for name, x in metrics.items()} | {
+            "loss": total
+        }
+
 
 class TrainSpec(NamedTuple):
     """The objective, the data and the evaluation of a run."""
@@ -46,3 +73,17 @@ class TrainSpec(NamedTuple):
     # Returns a row of held-out metrics for each source. It runs on the main rank.
     evaluate: Callable[[], list[dict[str, Any]]] | None = None
     evaluate_every: int = 1000
+
+
+def sum_of_specs(specs: Sequence[TrainSpec]) -> TrainSpec:
+    """Returns a spec whose steps each take a batch of every one. It logs as the first does."""
+    if len(specs) == 1:
+        return specs[0]
+    return specs[0]._replace(
+        objective=SumOfObjectives([spec.objective for spec in specs]),
+        make_batch=partial(_make_each, [spec.make_batch for spec in specs]),
+    )
+
+
+def _make_each(makers: Sequence[Callable[..., Any]], *position: int) -> list[Any]:
+    return [make_batch(*position) for make_batch in makers]

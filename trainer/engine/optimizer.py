@@ -9,12 +9,20 @@ from trainer.config.training import Recipe
 from trainer.model.knowledge_clip import KnowledgeClip
 
 
-def freeze_towers(model: KnowledgeClip, freeze: str) -> None:
-    """Turns off the gradients of the towers that --freeze names."""
-    for name, weight in model.towers.clip.named_parameters():
-        tower = "image" if name.startswith("visual.") else "text"
-        if freeze in (tower, "both"):
-            weight.requires_grad_(False)
+def freeze_towers(model: KnowledgeClip, recipe: Recipe) -> None:
+    """Turns off the gradients of what --freeze, --image-blocks and --text-blocks leave alone."""
+    clip = model.towers.clip
+    image_end = [clip.visual.proj, *clip.visual.ln_post.parameters()]
+    text_end = [clip.text_projection, *clip.ln_final.parameters()]
+    for tower, blocks, count, end in (
+        ("image", clip.visual.transformer.resblocks, recipe.image_blocks, image_end),
+        ("text", clip.transformer.resblocks, recipe.text_blocks, text_end),
+    ):
+        if count or recipe.freeze in (tower, "both"):
+            trained = {*blocks[-count:].parameters(), *end} if count else set()
+            for name, weight in clip.named_parameters():
+                if name.startswith("visual.") == (tower == "image") and weight not in trained:
+                    weight.requires_grad_(False)
 
 
 def build_optimizer(model: KnowledgeClip, recipe: Recipe) -> torch.optim.AdamW:

@@ -117,8 +117,13 @@ class Run(ExitStack):
     def load_model(self, checkpoint: str | None) -> LoadedModel:
         """Returns the model to train: the run's own if it resumes, else `checkpoint`, else CLIP."""
         if self.resumed_from:
-            return load_with_history(self.resumed_from)
-        return load_with_history(checkpoint, self.config.clip, self.config.recipe.fusion)
+            return load_with_history(self.resumed_from, blend=1)  # the weights as they were trained
+        loaded = load_with_history(checkpoint, self.config.clip, self.config.recipe.fusion)
+        require(
+            self.config.recipe.blend in (None, 1) or loaded.model.config.has_known_start,
+            "--blend needs a pretrained or tiny backbone. Pass --blend 1.",
+        )
+        return loaded
 
     def write_record(self, *more_steps: int) -> None:
         """Writes the run record, which lists the unfinished steps and `more_steps`."""

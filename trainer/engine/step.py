@@ -31,7 +31,7 @@ class TrainStep:
             allocator.reuse_everything()
         model = objective.model.train()
         model.fusion.drop_path = recipe.drop_path
-        freeze_towers(model, recipe.freeze)
+        freeze_towers(model, recipe)
         self.runtime = fit_to_device(runtime, objective, recipe.batch_size, world)
         model.towers.recompute = model.fusion.recompute = self.runtime.recompute_activations
         if runtime.compile:

@@ -24,7 +24,7 @@ def evaluate(config: EvaluateConfig) -> None:
     precision = inference_precision(config.precision, device)
     task: Task = task_class(config.name).for_evaluation(config, World(device))
     require(task.has_report or not config.report, f"{task.name} has no --report.")
-    models = ModelPair(*load_pair(config.checkpoint, config.baseline, config.clip))
+    models = ModelPair(*load_pair(config.checkpoint, config.baseline, config.clip, config.blend))
 
     is_seen = task.find_seen(models)
     include_seen = config.include_seen or not task.is_labelled  # a test server wants every answer

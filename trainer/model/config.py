@@ -27,5 +27,10 @@ class ModelConfig(Struct, frozen=True):
     tower_seed: int | None = None  # set if the towers started from this seed's random weights
 
     @property
+    def has_known_start(self) -> bool:
+        """Whether the towers' starting weights can be made again, to teach or to blend with."""
+        return self.pretrained is not None or self.tower_seed is not None
+
+    @property
     def image_size(self) -> int:
         return self.clip["vision_cfg"]["image_size"]

@@ -70,7 +70,7 @@ class Pretraining(Objective):
             ),
             "kd": self._kd(features),
         }
-        loss = torch.stack([term * self.loss_weights[name] for name, term in terms.items()]).sum()
+        loss = self.weighted_sum(terms)
         is_right = features["relation_logits"].argmax(1) == features["relations"]
         return {"loss": loss, **terms, "relation_accuracy": is_right.float().mean(), "scale": scale}
 

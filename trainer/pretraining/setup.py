@@ -9,11 +9,12 @@ from schemas.io import storage
 from schemas.manifest import LONG_TEXTS, TRAINED_FACTS
 from schemas.relations import CAPTION_OF, reversed_phrase
 from schemas.shard_reader import ShardReader
+from trainer.captions.setup import caption_spec, check_has_captions
 from trainer.checkpoint.loading import build_checksum
 from trainer.config.training import PretrainConfig
 from trainer.engine.loop import train
 from trainer.engine.messages import describe_fact, truncation_note
-from trainer.engine.objective import TrainSpec
+from trainer.engine.objective import TrainSpec, sum_of_specs
 from trainer.engine.ranks import World, join_world
 from trainer.engine.run import Run
 from trainer.model.backbones import check_start_unchanged, starting_clip
@@ -28,6 +29,58 @@ from trainer.pretraining.stream import Stream
 def pretrain(config: PretrainConfig) -> None:
     """Starts or resumes the run in `config.output`, and trains it to its last step."""
     reader = ShardReader(config.shards)
+    stream = _open_stream(reader, config) if config.on_graphs else None
+    if config.on_captions:
+        check_has_captions(reader, config.captions)
+    resume_settings = {
+        "shards": build_checksum(reader),
+        "reverse": config.reverse,
+        "init": config.init,
+        **config.clip.identity(config.init),
+        **asdict(config.weights),
+        **{flag: x if config.on_captions else None for flag, x in asdict(config.captions).items()},
+    }
+    with join_world() as world, Run(config, world, resume_settings) as run:
+        if run.finished:
+            return
+        reader.check_sizes(world.rank, world.size)
+        loaded = run.load_model(config.init)
+        model = loaded.model
+
+        # Checkpoints list what the model has seen, so that evaluation can detect leaks.
+        in_shards = reader.seen()
+        loaded.seen |= in_shards
+        if TRAINED_FACTS not in reader.manifest.tables:  # shards before format 3 list no facts
+            loaded.unlisted_data = sorted({*loaded.unlisted_data, build_checksum(reader)})
+
+        specs = []
+        dev_samples = {}
+        if stream:
+            model.set_relations(_relation_classes(reader.manifest.relations, config.reverse))
+            if world.is_main:
+                world.say("\n".join(_describe_data(reader, stream, model)))
+                dev_samples = held_out.dev_samples(reader, loaded.seen, in_shards)
+        teacher = _load_teacher(model, config, world)
+        if stream:
+            specs.append(
+                TrainSpec(
+                    Pretraining(
+                        model, teacher if config.weights.kd_weight else None, config.weights
+                    ),
+                    make_batch=partial(make_batch, stream, model.packer, model.config.relations),
+                    data_progress=stream.progress,
+                    evaluate=partial(held_out.score, model, dev_samples, config.runtime.precision),
+                    evaluate_every=config.evaluate_every,
+                )
+            )
+        if config.on_captions:
+            specs.append(caption_spec(reader, model, teacher, config, world))
+        train(run, loaded, sum_of_specs(specs))
+        if dev_samples:
+            held_out.print_change(storage.join(config.output, "held_out.jsonl"))
+
+
+def _open_stream(reader: ShardReader, config: PretrainConfig) -> Stream:
     stream = Stream(
         reader,
         config.recipe.batch_size,
@@ -39,41 +92,7 @@ def pretrain(config: PretrainConfig) -> None:
         stream.per_batch["triplets"] or not config.reverse,
         f"--reverse needs a graph, and {config.shards} has none.",
     )
-    resume_settings = {
-        "shards": build_checksum(reader),
-        "reverse": config.reverse,
-        "init": config.init,
-        **config.clip.identity(config.init),
-        **asdict(config.weights),
-    }
-    with join_world() as world, Run(config, world, resume_settings) as run:
-        if run.finished:
-            return
-        reader.check_sizes(world.rank, world.size)
-        loaded = run.load_model(config.init)
-        model = loaded.model
-        model.set_relations(_relation_classes(reader.manifest.relations, config.reverse))
-
-        # Checkpoints list what the model has seen, so that evaluation can detect leaks.
-        in_shards = reader.seen()
-        loaded.seen |= in_shards
-        if TRAINED_FACTS not in reader.manifest.tables:  # shards before format 3 list no facts
-            loaded.unlisted_data = sorted({*loaded.unlisted_data, build_checksum(reader)})
-
-        if world.is_main:
-            world.say("\n".join(_describe_data(reader, stream, model)))
-        teacher = _load_teacher(model, config, world)
-        dev_samples = held_out.dev_samples(reader, loaded.seen, in_shards) if world.is_main else {}
-        spec = TrainSpec(
-            Pretraining(model, teacher, config.weights),
-            make_batch=partial(make_batch, stream, model.packer, model.config.relations),
-            data_progress=stream.progress,
-            evaluate=partial(held_out.score, model, dev_samples, config.runtime.precision),
-            evaluate_every=config.evaluate_every,
-        )
-        train(run, loaded, spec)
-        if dev_samples:
-            held_out.print_change(storage.join(config.output, "held_out.jsonl"))
+    return stream
 
 
 def _relation_classes(phrases: list[str], reverse: bool) -> list[str]:
@@ -114,9 +133,9 @@ def _describe_data(reader: ShardReader, stream: Stream, model: KnowledgeClip) ->
 
 
 def _load_teacher(model: KnowledgeClip, config: PretrainConfig, world: World) -> Towers | None:
-    """Returns KD's teacher, which is the CLIP that the model started from, or None if KD is off."""
-    has_teacher = model.config.pretrained is not None or model.config.tower_seed is not None
-    if not (has_teacher and config.weights.kd_weight):
+    """Returns the teacher of KD and the anchors: the CLIP that the model started from, or None."""
+    is_wanted = config.weights.kd_weight or config.captions.anchor_weight
+    if not (is_wanted and model.config.has_known_start):
         world.say("KD is off: it needs --kd-weight above 0, and a pretrained or tiny backbone.")
         return None
     if config.recipe.freeze == "both" and not config.init:

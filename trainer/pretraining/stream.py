@@ -1,56 +1,17 @@
 """Picks the samples of each pre-training step: 75% graph triplets, 25% pairs, and subgraphs."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from schemas.errors import require
-from schemas.records import Record, RecordKind
-from schemas.runtime.hashing import stable_hash
+from schemas.records import RecordKind
 from schemas.shard_reader import ShardReader
-from trainer.engine.sampler import EpochSampler, SourceMixture, even_share
+from trainer.engine.record_stream import Drawn, RecordStream
+from trainer.engine.sampler import even_share
 from trainer.pretraining.samples import SubgraphSample, TripletSample, draw_subgraph, draw_triplet
 
 TRIPLETS_PER_SUBGRAPH = 16
-
-
-class _Slot(NamedTuple):
-    source: str
-    in_source: int  # the position in that source's own stream
-    position: int  # in the stream of all sources
-
-
-class _RecordStream:
-    """The records of one kind from all sources, as an endless, shuffled stream.
-
-    Regions with phrases are mixed in with the triplets, as a source called "phrases".
-    """
-
-    def __init__(self, reader: ShardReader, kind: RecordKind, seed: int) -> None:
-        self._reader = reader
-        self._salt = (seed, kind)
-        ranges = defaultdict(list)
-        weights = Counter[str]()
-        for shard, numbers in reader.shards():
-            if shard.kind == kind or (shard.kind == "phrases" and kind == "triplets"):
-                source = "phrases" if shard.kind == "phrases" else shard.source
-                ranges[source].append(numbers)
-                weights[source] += shard.triplets or shard.records
-        self.samplers = {
-            source: EpochSampler(ranges[source], *self._salt, source) for source in ranges
-        }
-        self.mixture = SourceMixture(weights)
-
-    def read(self, start: int, offsets: range) -> Iterator[tuple[int, Record, int]]:
-        """Yields (position, record, draw) for the positions at these offsets from `start`.
-
-        They come source by source, so that neighbouring records share a range read.
-        """
-        slots = sorted(_Slot(*self.mixture[start + offset], start + offset) for offset in offsets)
-        records = self._reader.read(self.samplers[slot.source][slot.in_source] for slot in slots)
-        for slot, (_key, record) in zip(slots, records, strict=True):
-            yield slot.position, record, stable_hash(*self._salt, slot.source, slot.in_source)
 
 
 class Stream:
@@ -70,7 +31,7 @@ class Stream:
         self._batch_size = batch_size
         self._reverse = reverse
         kinds: tuple[RecordKind, ...] = ("triplets", "pairs", "subgraphs")
-        self._streams = {kind: _RecordStream(reader, kind, seed) for kind in kinds}
+        self._streams = {kind: RecordStream(reader, kind, seed) for kind in kinds}
         has = {kind: bool(stream.samplers) for kind, stream in self._streams.items()}
         require(has["triplets"] or has["pairs"], f"{reader.url} holds no training triplets.")
         pairs = batch_size // 4 if has["triplets"] else batch_size
@@ -86,7 +47,7 @@ class Stream:
     ) -> tuple[list[TripletSample], list[SubgraphSample]]:
         """Returns micro-batch `index` of the `count` in the global batch of a step, from 0."""
 
-        def read(kind: RecordKind, offsets: range) -> Iterator[tuple[int, Record, int]]:
+        def read(kind: RecordKind, offsets: range) -> Iterator[Drawn]:
             return self._streams[kind].read(step * self.per_batch[kind], offsets)
 
         # The micro-batch has its proportion of the pairs, and graph triplets fill the rest.
@@ -100,12 +61,12 @@ class Stream:
         # KD covers the pairs, and a quarter of the triplets too. Otherwise a graph's short texts
         # would drift far from CLIP's embeddings, and a run without pairs would have no KD at all.
         samples = [
-            draw_triplet(record, draw, self._reverse)._replace(distilled=position % 4 == 0)
-            for position, record, draw in read("triplets", triplets)
+            draw_triplet(d.record, d.draw, self._reverse)._replace(distilled=d.position % 4 == 0)
+            for d in read("triplets", triplets)
         ]
-        samples += [draw_triplet(record, draw) for _, record, draw in read("pairs", pairs)]
+        samples += [draw_triplet(d.record, d.draw) for d in read("pairs", pairs)]
         graphs = read("subgraphs", even_share(self.per_batch["subgraphs"], index, count))
-        return samples, [draw_subgraph(record, draw, position) for position, record, draw in graphs]
+        return samples, [draw_subgraph(d.record, d.draw, d.position) for d in graphs]
 
     def progress(self, steps: int) -> dict[str, dict[str, float]]:
         """Returns two fields of the log after this many steps, each by source.
@@ -119,5 +80,5 @@ class Stream:
             before = stream.mixture.counts((steps - 1) * self.per_batch[kind])
             for source, total in stream.mixture.counts(steps * self.per_batch[kind]).items():
                 mix[source] += total - before[source]
-                passes.setdefault(source, round(total / stream.samplers[source].size, 4))
+            passes |= stream.passes(steps * self.per_batch[kind]) | passes
         return {"mix": dict(mix), "passes": passes}

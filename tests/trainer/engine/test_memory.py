@@ -11,7 +11,7 @@ from schemas.errors import UserError
 from schemas.shard_reader import ShardReader
 from tests.support.helpers import python
 from tests.support.runs import flags
-from trainer.config.training import LossWeights, RuntimeConfig
+from trainer.config.training import LossWeights, Recipe, RuntimeConfig
 from trainer.engine import memory
 from trainer.engine.optimizer import freeze_towers
 from trainer.engine.ranks import World
@@ -62,7 +62,7 @@ def test_a_users_micro_batch_size_stays(monkeypatch):
 def test_the_estimate_covers_what_autograd_keeps(shards, freeze):
     reader = ShardReader(str(shards))
     model = start_model("tiny", None, reader.manifest.relations)
-    freeze_towers(model, freeze)
+    freeze_towers(model, Recipe(freeze=freeze))
     batch = make_batch(Stream(reader, 128, seed=0), model.packer, model.config.relations, 0)
     kept = {}
 

@@ -7,9 +7,9 @@ on the whole photo. docs/data.md has an example of each skill.
 from collections.abc import Iterable, Iterator
 from itertools import islice, pairwise, starmap
 
+from pipeline.captions import vocabulary
 from pipeline.config import Settings
 from pipeline.sources.visual_genome.boxes import Box, square_around
-from pipeline.sources.visual_genome.hard_negatives import vocabulary
 from pipeline.sources.visual_genome.hard_negatives.scene_graph import SceneGraph, SceneObject
 from schemas.records import Phrase
 from schemas.runtime.hashing import stable_hash

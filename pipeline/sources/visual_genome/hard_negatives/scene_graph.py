@@ -4,8 +4,8 @@ from functools import cached_property
 
 from msgspec import Struct
 
+from pipeline.captions import vocabulary
 from pipeline.sources.visual_genome.boxes import Box
-from pipeline.sources.visual_genome.hard_negatives import vocabulary
 
 DUPLICATE_BOX_IOU = 0.5  # annotators often draw two boxes around one object
 
