@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 import pyarrow.compute as pc
 
+from schemas import rewrites
 from schemas.errors import require
 from schemas.io import storage
 from schemas.io.outputs import check_replaceable
@@ -26,6 +27,8 @@ def show_records(
     for key, record in records:
         sizes = {name: len(data) for name, data in record.members.items()}
         row = {"key": key, **msgspec.to_builtins(record.value), "member_bytes": sizes}
+        if rewrites.MEMBER in record.members:
+            row["rewrites"] = rewrites.rewrites_of(record)
         print(msgspec.json.encode(row).decode())
         if save:
             for name in (name for entity in record.value.entities for name in entity.images):

@@ -163,6 +163,10 @@ def test_a_build_stores_the_same_rewrites_in_every_process(wordnet, tmp_path):
         caption = json.loads(record["members"]["rewrites.json"])["captions"][0]
         assert [caption["text"]] == record["tail"]["texts"]
         assert caption["hard_positives"] and caption["hard_negatives"]
+    shown = json.loads(
+        python("-m", "pipeline.shards", "show", tmp_path / "out/1", record["key"]).stdout
+    )
+    assert shown["rewrites"]["captions"][0] == caption
 
 
 def test_a_folder_that_is_not_wordnet_is_refused(tmp_path):

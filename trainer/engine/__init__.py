@@ -13,8 +13,8 @@ To follow one training step, read these in order:
    `run.Run.save` writes the checkpoint, and prunes the older ones.
 
 The other modules serve those: `ranks` (torchrun and collectives), `device` (device and precision),
-`transfer` (a batch as one buffer), `memory` (out-of-memory handling), `sampler` (the order of the
-data) and `messages` (notes on the data that several commands print).
+`transfer` (a batch as one buffer), `memory` (out-of-memory handling), `sampler` and `record_stream`
+(the order of the data) and `messages` (notes on the data that several commands print).
 
 The engine knows no loss by name. To add one, see the docstring of `trainer.pretraining`.
 """

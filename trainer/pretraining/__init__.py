@@ -16,7 +16,8 @@ the embedding of the whole, and R is the hidden state at the relation. The loss 
     objective   runs the model on them (`forward`), and adds up the losses (`losses`)
     losses      has each loss as a plain function of tensors
 
-`held_out` scores the dev triplets during a run.
+`held_out` scores the dev triplets during a run. The losses on whole captions, which `setup` can add
+to these or run alone, are in `trainer.captions`.
 
 To add a loss called `foo`:
 
