@@ -23,6 +23,7 @@ from trainer.model.backbones import (
     starting_clip,
 )
 from trainer.model.knowledge_clip import KnowledgeClip
+from trainer.model.towers import tower_of
 
 
 @dataclass
@@ -62,6 +63,7 @@ def load_with_history(
     if url is None:
         return _load_clip(backbone, fusion or "full")
     backbone.check_use_with(url)
+    freeze = "none"
     if folder := _export_folder(url):
         metadata = exports.read_metadata(folder)
         model = KnowledgeClip(metadata.model, empty_clip(metadata.model)).eval()
@@ -73,8 +75,9 @@ def load_with_history(
         metadata = checkpoints.read_metadata(folder)
         model = checkpoints.load_model(folder)
         blend = metadata.run.get("blend") if blend is None else blend
+        freeze = metadata.run["freeze"]
     if blend is not None and blend < 1:
-        blend_with_start(model, blend)
+        _blend_with_start(model, blend, freeze)
     require(
         backbone.backbone is None
         or PRESETS.get(backbone.name, backbone.name) == model.config.backbone,
@@ -89,17 +92,18 @@ def load_with_history(
 
 
 @torch.no_grad()
-def blend_with_start(model: KnowledgeClip, share: float) -> None:
+def _blend_with_start(model: KnowledgeClip, share: float, freeze: str) -> None:
     """Moves the towers towards the CLIP that they started from, until `share` of the way is left.
 
     Such a mean keeps most of what fine-tuning gained, and regains most of what it forgot (WiSE-FT,
-    Wortsman et al. 2022).
+    Wortsman et al. 2022). A tower that the run froze stays as any earlier run left it.
     """
     require(model.config.has_known_start, "--blend needs a pretrained or tiny backbone.")
     check_start_unchanged(model.config)
-    start = starting_clip(model.config)
-    for weight, first in zip(model.towers.clip.parameters(), start.parameters(), strict=True):
-        weight.lerp_(first, 1 - share)
+    start = starting_clip(model.config).state_dict()
+    for name, weight in model.towers.clip.named_parameters():
+        if freeze not in (tower_of(name), "both"):
+            weight.lerp_(start[name], 1 - share)
 
 
 def load_pair(

@@ -56,9 +56,8 @@ class SumOfObjectives(Objective):
     def losses(self, features: Features) -> StepMetrics:
         by_objective = [part.losses(features) for part in self.objectives]
         total = torch.stack([metrics["loss"] for metrics in by_objective]).sum()
-        return {name: x for metrics in by_objective for name, x in metrics.items()} | {
-            "loss": total
-        }
+        merged = {name: x for metrics in by_objective for name, x in metrics.items()}
+        return merged | {"loss": total}
 
 
 class TrainSpec(NamedTuple):

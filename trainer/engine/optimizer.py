@@ -7,6 +7,7 @@ import torch
 
 from trainer.config.training import Recipe
 from trainer.model.knowledge_clip import KnowledgeClip
+from trainer.model.towers import tower_of
 
 
 def freeze_towers(model: KnowledgeClip, recipe: Recipe) -> None:
@@ -21,7 +22,7 @@ def freeze_towers(model: KnowledgeClip, recipe: Recipe) -> None:
         if count or recipe.freeze in (tower, "both"):
             trained = {*blocks[-count:].parameters(), *end} if count else set()
             for name, weight in clip.named_parameters():
-                if name.startswith("visual.") == (tower == "image") and weight not in trained:
+                if tower_of(name) == tower and weight not in trained:
                     weight.requires_grad_(False)
 
 

@@ -20,6 +20,11 @@ class TowerFeatures(NamedTuple):
     text_tokens: Tensor  # [all texts' tokens, text_width]: likewise
 
 
+def tower_of(name: str) -> str:
+    """Returns "image" or "text" for the name of one of an open_clip model's parameters."""
+    return "image" if name.startswith("visual.") else "text"
+
+
 class Towers(nn.Module):
     """Wraps an open_clip model, to return each token's hidden state as well as the embeddings."""
 

@@ -62,11 +62,10 @@ def pretrain(config: PretrainConfig) -> None:
                 dev_samples = held_out.dev_samples(reader, loaded.seen, in_shards)
         teacher = _load_teacher(model, config, world)
         if stream:
+            kd_teacher = teacher if config.weights.kd_weight else None
             specs.append(
                 TrainSpec(
-                    Pretraining(
-                        model, teacher if config.weights.kd_weight else None, config.weights
-                    ),
+                    Pretraining(model, kd_teacher, config.weights),
                     make_batch=partial(make_batch, stream, model.packer, model.config.relations),
                     data_progress=stream.progress,
                     evaluate=partial(held_out.score, model, dev_samples, config.runtime.precision),

@@ -80,5 +80,6 @@ class Stream:
             before = stream.mixture.counts((steps - 1) * self.per_batch[kind])
             for source, total in stream.mixture.counts(steps * self.per_batch[kind]).items():
                 mix[source] += total - before[source]
-            passes |= stream.passes(steps * self.per_batch[kind]) | passes
+            for source, epochs in stream.passes(steps * self.per_batch[kind]).items():
+                passes.setdefault(source, epochs)
         return {"mix": dict(mix), "passes": passes}

@@ -75,13 +75,17 @@ def test_a_run_resumes_from_its_unblended_weights_and_its_cache(rewritten, run, 
     assert "--anchor-weight was 50.0" in refusal(train.main, changed)
 
 
-def test_other_image_weights_get_their_own_cache(rewritten, run, tuned, tmp_path):
+def test_another_runs_image_tower_gets_its_own_cache_and_is_not_blended(
+    rewritten, run, tuned, tmp_path
+):
     shutil.copytree(run.parent / "cache", tmp_path / "cache")
     (ours,) = (tmp_path / "cache").iterdir()
     train.main(flags(rewritten, tmp_path / "run", f"--init={tuned}", "--fusion=full"))
     (theirs,) = set((tmp_path / "cache").iterdir()) - {ours}
     for path in ours.iterdir():
         assert not np.allclose(np.load(path), np.load(theirs / path.name), atol=0.01)
+    before, after = (load(f, "cpu").core.towers.clip.visual for f in (tuned, tmp_path / "run"))
+    torch.testing.assert_close(after.state_dict(), before.state_dict(), rtol=0, atol=0)
 
 
 def test_two_ranks_with_micro_batches_and_workers_follow_one(rewritten, run, tmp_path):
