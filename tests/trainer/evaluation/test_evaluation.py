@@ -58,7 +58,7 @@ def test_retrieval_is_learned_and_carries_over_to_sugarcrepe(tasks, tuned, score
     evaluate.main([*where, f"--checkpoint={tuned}"])
     table = capsys.readouterr().out
     assert "sugarcrepe, test: " in table and "not fine-tuned alike" in table
-    assert float(table.partition("mean_of_files")[2].split()[0]) > 90
+    assert float(table.partition("\nmean_of_files")[2].split()[0]) > 90
     assert "evaluation only" in refusal(finetune.main, [*where, f"--output={tuned}"])
 
 
