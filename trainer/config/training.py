@@ -96,8 +96,21 @@ class RuntimeConfig:
         require_at_least(self, 0, "workers", "save_minutes")
 
 
+class _LossFlags:
+    """The flags of a group of losses. None may be negative, and NAME_weight weighs a loss."""
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 0, *vars(self))
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """Each loss's weight, by the name that the logs give the loss."""
+        flags = (name for name in vars(self) if name.endswith("_weight"))
+        return {name.removesuffix("_weight"): getattr(self, name) for name in flags}
+
+
 @dataclass(frozen=True)
-class LossWeights:
+class LossWeights(_LossFlags):
     """The weight of each pre-training loss. A weight of 0 turns a loss off."""
 
     e2e_weight: float = 1.0
@@ -110,12 +123,9 @@ class LossWeights:
     """Knowledge distillation (KD): stay near the starting CLIP, or tiny's fixed random weights.
     Any other backbone has no teacher with --pretrained none, and then KD is off."""
 
-    def __post_init__(self) -> None:
-        require_at_least(self, 0, *vars(self))
-
 
 @dataclass(frozen=True)
-class CaptionLosses:
+class CaptionLosses(_LossFlags):
     """The losses on whole captions, which need --freeze image. All are off by default."""
 
     caption_weight: float = 0.0
@@ -133,15 +143,6 @@ class CaptionLosses:
     """Prompts about nouns of every kind must stay where the starting CLIP has them."""
     image_centring: float = 0.25
     """The share of the mean image that is taken from an image before it judges two texts."""
-
-    def __post_init__(self) -> None:
-        require_at_least(self, 0, *vars(self))
-
-    @property
-    def weights(self) -> dict[str, float]:
-        """Each loss's weight, by the name that the logs give the loss."""
-        flags = (name for name in vars(self) if name.endswith("_weight"))
-        return {name.removesuffix("_weight"): getattr(self, name) for name in flags}
 
 
 @dataclass(frozen=True, kw_only=True)

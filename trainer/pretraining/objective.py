@@ -18,9 +18,7 @@ class Pretraining(Objective):
         super().__init__()
         self.model = model
         self.teacher = None if teacher is None else teacher.requires_grad_(False)
-        self.loss_weights = {
-            flag.removesuffix("_weight"): weight for flag, weight in vars(weights).items()
-        }
+        self.loss_weights = weights.weights
 
     def forward(self, batch: PretrainBatch) -> Features:
         """Returns the Y of the queries that `collate` named, and its labels.
